@@ -1,0 +1,1 @@
+"""Databases, partitioning, file readers and the stimuli provider."""

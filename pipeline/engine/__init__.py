@@ -1,0 +1,1 @@
+"""Checking, scheduling, caching and recording runs."""

@@ -1,0 +1,1 @@
+"""Exporters. Each reads the plan and decides nothing."""

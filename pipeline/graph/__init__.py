@@ -1,0 +1,1 @@
+"""The section registry, tensor specs and the recipe's graph."""

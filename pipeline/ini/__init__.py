@@ -1,0 +1,1 @@
+"""Recipe text to sections with source positions: variables, expressions and templates."""

@@ -1,0 +1,1 @@
+"""ONNX cells: loading, composing, preparing and running them."""

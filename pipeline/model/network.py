@@ -1,0 +1,37 @@
+"""A recipe's cells joined into one ONNX model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from pipeline.graph.spec import Array, Spec
+
+if TYPE_CHECKING:
+    import onnx
+
+Tensors: TypeAlias = dict[str, Array]
+"""One sample's inputs or outputs by name, in the model's own shapes, with a batch axis of 1 where it has one."""
+
+
+class Runner(Protocol):
+    """A float model or a loaded export."""
+
+    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
+        """The outputs for each sample. Safe to call from several threads."""
+
+
+@dataclass(frozen=True)
+class Network:
+    model: onnx.ModelProto
+    """The float model, under the user's tensor names."""
+    inputs: Mapping[str, Spec]
+    """Every input's spec for one sample, batch axis included, with the recipe's sizes where the model has none."""
+    outputs: Mapping[str, Spec]
+    probes: tuple[str, ...] = ()
+    """Inner tensors that Targets read. Preparation and quantization keep their names and their meaning."""
+    state: Mapping[str, str] = field(default_factory=dict)
+    """For a streaming model, each state input and the output that feeds it at the next frame."""
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    """Inputs that always take the same value."""

@@ -1,0 +1,1 @@
+"""The quantizer: from a float model and samples to a plan."""

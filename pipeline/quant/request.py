@@ -1,0 +1,133 @@
+"""What the quantizer is handed, and what it hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from pipeline.graph.spec import Array
+from pipeline.model.network import Network, Tensors
+from pipeline.progress import Progress, silent
+from pipeline.quant.plan import Plan
+from pipeline.quant.settings import Calibration, Override, Quantization
+
+if TYPE_CHECKING:
+    import onnx
+
+
+class Samples(Protocol):
+    """Calibration inputs, loaded on demand from any thread. Every prefix is spread evenly over the labels."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Tensors: ...
+
+    def name(self, index: int) -> str:
+        """The file or record, for messages."""
+
+
+class Evaluator(Protocol):
+    def __call__(self, model: onnx.ModelProto) -> float:
+        """The least margin by which `model` meets the recipe's budgets on calibration data.
+
+        Negative is a miss, and 1 or more leaves room for unseen data: a unit is 1 dB, or the like for other budgets.
+        """
+
+
+class Cache(Protocol):
+    def __call__(self, key: str, compute: Callable[[], Mapping[str, Array]]) -> Mapping[str, Array]:
+        """The arrays stored for `key` and these calibration samples, else those that `compute` returns."""
+
+
+def uncached(key: str, compute: Callable[[], Mapping[str, Array]]) -> Mapping[str, Array]:
+    return compute()
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What an export needs from the plan, and which of the quantizer's own choices it can express."""
+
+    needs_integers: bool = True
+    needs_half: bool = False
+    int16_activations: bool = True
+    float_layers: bool = True
+    split_input: bool = True
+    channel_gains: bool = True
+    """Whether per-channel factors may stand around a non-linear activation such as hard-swish."""
+
+    @classmethod
+    def common(cls, exports: Iterable[Capabilities]) -> Capabilities:
+        every = list(exports)
+        integer = [each for each in every if each.needs_integers]
+        return cls(
+            needs_integers=bool(integer),
+            needs_half=any(each.needs_half for each in every),
+            int16_activations=all(each.int16_activations for each in integer),
+            float_layers=all(each.float_layers for each in integer),
+            split_input=all(each.split_input for each in integer),
+            channel_gains=all(each.channel_gains for each in integer),
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    network: Network
+    samples: Samples
+    calibration: Calibration = field(default_factory=Calibration)
+    quantization: Quantization = field(default_factory=Quantization)
+    overrides: tuple[Override, ...] = ()
+    capabilities: Capabilities = field(default_factory=Capabilities)
+    evaluator: Evaluator | None = None
+    """Given when the recipe has a budget."""
+    cache: Cache = uncached
+    progress: Progress = silent
+    jobs: int = 1
+    """Threads to use. The result does not depend on it."""
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    """One encoded tensor, for the report."""
+
+    name: str
+    operator: str
+    dtype: str
+    range: tuple[float, float]
+    """The chosen range."""
+    observed: tuple[float, float]
+    """The least and greatest value seen; `histogram` spans it in equal bins."""
+    histogram: tuple[int, ...]
+    sqnr_db: float | None
+    """Quantized against float at this tensor, on calibration samples, with all error before it."""
+
+
+@dataclass(frozen=True)
+class Lift:
+    """A tensor or layer kept above 8 bits."""
+
+    name: str
+    precision: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the user should hear about the plan. Plain values only, so it can be stored as JSON."""
+
+    methods: tuple[str, ...] = ()
+    """The methods that were applied, a phrase each."""
+    tensors: tuple[TensorReport, ...] = ()
+    lifts: tuple[Lift, ...] = ()
+    float_operators: tuple[str, ...] = ()
+    """Nodes that compute in float, as `name (operator)`."""
+    worst_layers: tuple[str, ...] = ()
+    """The tensors that cost the outputs most, worst first."""
+    int8_layers: int = 0
+    layers: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    findings: Findings

@@ -1,0 +1,1 @@
+"""Signal, spectral, image and value transformations."""

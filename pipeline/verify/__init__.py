@@ -1,0 +1,1 @@
+"""Runs exports on real runtimes and finds where they diverge."""
