@@ -1,0 +1,1 @@
+"""Sweeps: one recipe run over the product of some values."""
