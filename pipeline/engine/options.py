@@ -1,0 +1,25 @@
+"""How a run is carried out. Nothing here changes an export's bytes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.engine.result import RunResult
+from pipeline.progress import Progress, silent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    out: Path | None = None
+    """The output folder; `runs/<recipe name>` if None."""
+    jobs: int | None = None
+    """Worker threads; one for each core if None."""
+    cache: bool = True
+    allow_commands: bool = False
+    locked: Path | None = None
+    """A manifest that the run must reproduce."""
+    latency: bool = True
+    """Whether the float model and the exports are timed."""
+    progress: Progress = silent
+    render: Callable[[RunResult], str] | None = None
+    """Makes `report.html`. None writes no page."""
