@@ -1,1 +1,1 @@
-"""Signal, spectral, image and value transformations."""
+"""Signal, spectral, image and value transformations. Importing `sections` declares them all."""
