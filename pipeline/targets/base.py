@@ -1,0 +1,101 @@
+"""What the engine asks of a Target."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeAlias
+
+from pipeline.errors import SectionError
+from pipeline.graph.registry import Role, Section
+from pipeline.graph.spec import Array, Spec
+from pipeline.model.stream import Framing
+from pipeline.targets.budget import Verdict
+
+Json: TypeAlias = dict[str, Any]
+
+
+class Item(Protocol):
+    """The sample or recording that is being scored."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def label(self) -> int:
+        """The label's id; -1 is none."""
+
+    @property
+    def path(self) -> Path | None: ...
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a Target sits: the tensor that it reads, and what is known about the data."""
+
+    section: str
+    tensor: str
+    spec: Spec
+    """The tensor for one sample, or one frame, with its batch axis."""
+    labels: tuple[str, ...] = ()
+    """The database's label names by id."""
+    sample_rate: float | None = None
+    """Of the waveform that the model is fed, where it is fed one."""
+    framing: Framing | None = None
+    """Set for a streaming model, whose tensors reach a Target with one more axis in front: the frames."""
+
+    @property
+    def labelled(self) -> bool:
+        # Files that lie directly in DataPath share the label "", which says nothing about them.
+        return any(self.labels)
+
+
+class Tally(Protocol):
+    """Running totals for one Target and one export."""
+
+    def add(self, item: Item, expected: Array, actual: Array) -> None:
+        """Count one sample. `expected` is the float model's tensor and `actual` the export's."""
+
+    def result(self) -> Json:
+        """`float` and `export` hold each one's own figures, and `comparison` those of the pair."""
+
+
+class Target(Section):
+    """A `[TENSOR.Target]` section."""
+
+    ROLE: ClassVar[Role] = Role.TARGET
+
+    def check(self, site: Site) -> list[SectionError]:
+        """Every reason why this Target cannot score `site`. Notices go to the log."""
+        return []
+
+    def tally(self, site: Site) -> Tally:
+        """Fresh totals, for a site that has passed `check`."""
+        raise NotImplementedError
+
+    def class_names(self, site: Site) -> tuple[str, ...]:
+        """Names by output index, where the Target knows them."""
+        return ()
+
+    def measures_accuracy(self, site: Site) -> bool:
+        """Whether results hold the `accuracy_drop` that MaxAccuracyDrop bounds."""
+        return False
+
+    def budgets(self) -> Mapping[str, float]:
+        """The budgets set in this section, by key."""
+        return {}
+
+    def verdicts(self, site: Site, result: Json) -> list[Verdict]:
+        """How `result` stands against `budgets`."""
+        return []
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A Target at its site."""
+
+    target: Target
+    site: Site
+
+
+def given(**budgets: float | None) -> dict[str, float]:
+    return {key: limit for key, limit in budgets.items() if limit is not None}
