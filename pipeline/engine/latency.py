@@ -51,8 +51,10 @@ class Latency:
 def measure(runners: Mapping[str, Runner], sample: Tensors) -> dict[str, Latency]:
     """Time each runner on `sample`. They take turns, so that a disturbance hits all of them alike.
 
-    A runner that is not this process's ONNX Runtime says what it is in an attribute `runtime`.
+    A runner that is not this process's ONNX Runtime says what it is in an attribute `runtime`. One whose
+    `stand_in` is true only imitates another runtime, and is left out.
     """
+    runners = {name: runner for name, runner in runners.items() if not getattr(runner, "stand_in", False)}
     timers = {name: _timer(runner, sample) for name, runner in runners.items()}
     seconds: dict[str, list[float]] = {name: [] for name in timers}
     yardstick: list[float] = []
