@@ -1,0 +1,38 @@
+"""Runs a half-float model with real half rounding."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from pipeline.export.half.retype import FLOAT, HALF, cast, insert_after, set_type
+from pipeline.model.editing import Editor, all_values
+from pipeline.model.network import Runner
+from pipeline.model.session import Session
+from pipeline.quant.half.slots import typed
+
+
+def half_runner(path: Path | onnx.ModelProto, probes: Iterable[str] = ()) -> Runner:
+    """Runs the model with each half-float node's result rounded to half floats.
+
+    On x86, ONNX Runtime computes such a model in float32 and drops the casts between nodes, which hides overflow. It
+    does honour a cast to float16 and back in a float32 graph, so the model is rewritten as one.
+    """
+    model = typed(onnx.load(path) if isinstance(path, Path) else path)
+    editor = Editor(model)
+    for value in [value for value in all_values(model) if value.dtype == HALF]:
+        set_type(value, FLOAT)
+        if value.name and value.producer() is not None:
+            _round(value, editor)
+    return Session(ir.to_proto(model), probes, optimize=False)
+
+
+def _round(value: ir.Value, editor: Editor) -> None:
+    name, value.name = value.name, editor.fresh(f"{value.name}_exact")
+    half = ir.Value(name=editor.fresh(f"{name}_half"), type=ir.TensorType(HALF))
+    rounded = ir.Value(name=name, type=ir.TensorType(FLOAT), shape=value.shape)
+    value.replace_all_uses_with(rounded, replace_graph_outputs=True)
+    casts = [cast(value, half), cast(half, rounded)]
+    casts[1].name = editor.fresh(f"{name}_rounded")
+    insert_after(value, casts)
