@@ -1,6 +1,6 @@
 """What the engine asks of a Target."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias
@@ -42,6 +42,8 @@ class Site:
     """Of the waveform that the model is fed, where it is fed one."""
     framing: Framing | None = None
     """Set for a streaming model, whose tensors reach a Target with one more axis in front: the frames."""
+    items: Sequence[Item] = ()
+    """What will be scored, so that a missing reference or annotation file is found before calibration."""
 
     @property
     def labelled(self) -> bool:

@@ -61,3 +61,9 @@ def confusion_matrix(result: Json, side: str) -> Array:
         if predicted >= 0:
             matrix[true, predicted] = count
     return matrix
+
+
+def without_audio(scores: Json) -> Json:
+    """A Scorer's result less the clips that only a page can play."""
+    targets = {name: {k: v for k, v in result.items() if k != "audio"} for name, result in scores["targets"].items()}
+    return scores | {"targets": targets}

@@ -41,6 +41,42 @@ def paired_drop(lost: int, gained: int, total: int) -> list[float] | None:
     return [100 * max(down - up - half, -1), 100 * min(down - up + half, 1)]
 
 
+def poisson(events: int, exposure: float) -> list[float] | None:
+    """Garwood's exact interval for a rate of rare events. Seeing none in an hour still allows 3.7 an hour."""
+    from scipy.special import gammaincinv
+
+    if not exposure:
+        return None
+    low = float(gammaincinv(events, 0.025)) if events else 0.0
+    return [low / exposure, float(gammaincinv(events + 1, 0.975)) / exposure]
+
+
+@dataclass
+class Mean:
+    count: int = 0
+    _sum: float = 0.0
+    _squares: float = 0.0
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        self._sum += value
+        self._squares += value * value
+
+    def value(self) -> float | None:
+        return self._sum / self.count if self.count else None
+
+    def standard_error(self) -> float:
+        if self.count < 2:
+            return 0.0
+        return math.sqrt(max(self._squares - self._sum**2 / self.count, 0) / (self.count - 1) / self.count)
+
+    def interval(self) -> list[float] | None:
+        if self.count < 2:
+            return None
+        centre, half = self._sum / self.count, _Z * self.standard_error()
+        return [centre - half, centre + half]
+
+
 @dataclass
 class Ratio:
     """A ratio of two sums, to which each independent sample adds one term."""
@@ -85,14 +121,12 @@ class Ratio:
     def percent(self) -> float | None:
         return percent(self.top, self.bottom)
 
-    def standard_error(self) -> float:
-        """Of `percent`, in points."""
-        return (self.relative_error() or 0) * (self.percent() or 0)
-
     def percent_interval(self) -> list[float] | None:
         """Wilson's interval, widened where the trials of one sample, such as its frames, go together."""
         if not self.bottom:
             return None
-        share, variance = self.top / self.bottom, (self.standard_error() / 100) ** 2
-        effective = min(self.bottom, share * (1 - share) / variance) if variance and share < 1 else self.bottom
+        share = self.top / self.bottom
+        variance = (share * (self.relative_error() or 0)) ** 2
+        together = self.bottom > self.count and variance and share < 1
+        effective = min(self.bottom, share * (1 - share) / variance) if together else self.bottom
         return wilson(share * effective, effective)

@@ -1,0 +1,54 @@
+"""When things happen in a recording: lines of `start end [label]` in seconds, as Audacity exports label tracks."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import DataError
+from pipeline.targets.table import Row, read_rows
+
+EXTENSIONS = (".txt", ".csv", ".tsv", ".lab")
+
+_NUMBER = r"(?:[0-9]{1,12}(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]{1,2})?"
+_TIME = re.compile(rf"\+?(?:(?:([0-9]{{1,4}}):)?([0-9]{{1,4}}):)?({_NUMBER})\s?s?")
+_FORM = "write a start and an end in seconds on each line, then an optional label: `1.25 1.9 yes`"
+
+
+@dataclass(frozen=True)
+class Event:
+    start: float
+    end: float
+    label: str = ""
+
+
+def read_events(path: Path) -> list[Event]:
+    # Audacity puts a label's frequency range on a line of its own, after a backslash.
+    rows = [row for row in read_rows(path) if row.cells[0] != "\\"]
+    headings = []
+    while rows and not any(_TIME.fullmatch(cell) for cell in rows[0].cells[:2]):
+        headings.append(rows.pop(0))
+    header = [cell.lower() for cell in headings[-1].cells] if headings else []
+    columns = [_column(header, *names) for names in (("start", "begin", "onset"), ("end", "stop", "offset"))]
+    if None in columns:
+        if headings and (not rows or _column(header, "dur", "length") is not None):
+            raise DataError(f"{path}:{headings[-1].line}: `{headings[-1].text[:80]}` gives no start and end", fix=_FORM)
+        columns = [0, 1]
+    return [_event(row, path, columns[0] or 0, columns[1] or 0) for row in rows]
+
+
+def _column(header: list[str], *names: str) -> int | None:
+    return next((index for index, cell in enumerate(header) if cell.startswith(names)), None)
+
+
+def _event(row: Row, path: Path, first: int, second: int) -> Event:
+    start, end = (_seconds(row.cells[index]) if index < len(row.cells) else None for index in (first, second))
+    if start is None or end is None:
+        raise DataError(f"{path}:{row.line}: `{row.text[:80]}` gives no start and end", fix=_FORM)
+    if end < start:
+        raise DataError(f"{path}:{row.line}: the event ends at {end:g} s, before its start at {start:g} s", fix=_FORM)
+    return Event(start, end, " ".join(cell for index, cell in enumerate(row.cells) if index not in (first, second)))
+
+
+def _seconds(text: str) -> float | None:
+    time = _TIME.fullmatch(text)
+    return 3600 * int(time[1] or 0) + 60 * int(time[2] or 0) + float(time[3].replace(",", ".")) if time else None

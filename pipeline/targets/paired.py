@@ -1,0 +1,42 @@
+"""Finds the file that goes with a recording: its clean reference, or its annotations."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import DataError, SectionError
+from pipeline.targets.base import Item, Site
+
+
+@dataclass(frozen=True)
+class PairedFiles:
+    key: str
+    folder: Path
+    extensions: Sequence[str]
+
+    def find(self, item: Item) -> Path:
+        """The file of the same stem, under as many of the recording's own folders as `folder` repeats."""
+        if item.path is None:
+            raise DataError(f"{item.name} is not a file, so {self.key} has nothing to pair with it")
+        parents, own = item.path.parent.parts[item.path.is_absolute() :], item.path.resolve()
+        for start in range(len(parents) + 1):
+            for extension in (*self.extensions, *map(str.upper, self.extensions)):
+                path = self.folder.joinpath(*parents[start:], item.path.stem + extension)
+                if path.is_file() and path.resolve() != own:
+                    return path
+        wanted = f"{item.path.stem}{' or '.join(self.extensions)}"
+        raise DataError(f"{self.folder} has no {wanted} for {item.path}", fix="add one such file for each recording")
+
+    def check(self, site: Site, read: Callable[[Path], object] = lambda _: None) -> list[SectionError]:
+        if not self.folder.is_dir():
+            return [SectionError(self.key, f"{self.folder} is not a folder", fix="name the folder of paired files")]
+        problems = []
+        for item in site.items:
+            try:
+                read(self.find(item))
+            except DataError as error:
+                problems.append(error.problems[0])
+        if not problems:
+            return []
+        notes = [f"and {len(problems) - 1} more files have such a fault"] if problems[1:] else []
+        return [SectionError(self.key, problems[0].message, notes=notes, fix=problems[0].fix)]

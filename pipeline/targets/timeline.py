@@ -1,0 +1,102 @@
+"""What detector and keyword Targets share: one score for each frame, and the truth about when things happen."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+from pipeline.errors import DataError, ModelError, SectionError, SizeError, did_you_mean
+from pipeline.graph.registry import keys
+from pipeline.graph.spec import Array, format_shape
+from pipeline.targets.annotations import EXTENSIONS, Event, read_events
+from pipeline.targets.base import Item, Site, Target
+from pipeline.targets.mapping import listing, plain
+from pipeline.targets.paired import PairedFiles
+
+_OVERRUN_SECONDS = 1.0
+
+
+@keys
+class Timeline(Target):
+    threshold: Annotated[float, Field(allow_inf_nan=False)] = 0.5
+    """A score above this is a detection."""
+    index: NonNegativeInt | None = None
+    """Which entry of the tensor's last axis is the score, where there are several."""
+    annotations: Path | None = None
+    """A folder with a file for each recording, of the same stem and the extension txt, csv, tsv or lab. Each line
+    is `start end [label]` in seconds; an empty file means that nothing happens."""
+    positive: tuple[str, ...] = ()
+    """The labels to detect. With Annotations these are event labels, and unset means all. Without, they are the
+    database's labels, and cover whole recordings."""
+    frame_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The time from one score to the next. Unset: Hop over the sample rate, for a streaming model fed a waveform."""
+
+    @property
+    def has_truth(self) -> bool:
+        return bool(self.annotations or self.positive)
+
+    def check(self, site: Site) -> list[SectionError]:
+        errors = list(self._size_errors(site))
+        if self.annotations:
+            known: set[str] = set()
+            files = PairedFiles("Annotations", self.annotations, EXTENSIONS)
+            unread = files.check(site, lambda path: known.update(event.label for event in read_events(path)))
+            errors += unread or (self._unknown_labels(sorted(known)) if site.items else [])
+        else:
+            errors += self._unknown_labels([plain(label) for label in site.labels])
+        if self._needs_clock() and self.period(site) is None:
+            problem = "the time between scores is unknown: the model is not a streaming one that is fed a waveform"
+            errors.append(SectionError("FrameSeconds", problem, fix="set FrameSeconds"))
+        return errors
+
+    def period(self, site: Site) -> float | None:
+        if self.frame_seconds or not (site.framing and site.sample_rate) or site.framing.stacked:
+            return self.frame_seconds
+        return site.framing.hop / site.sample_rate
+
+    def scores(self, site: Site, tensor: Array) -> Array:
+        if self.index is None:
+            return tensor.astype(np.float64).ravel()
+        if self.index >= tensor.shape[-1]:
+            raise ModelError(f"[{site.section}] Index={self.index} is beyond the {tensor.shape[-1]} scores")
+        return tensor[..., self.index].astype(np.float64).ravel()
+
+    def times(self, site: Site, count: int) -> Array:
+        """The middle of each score's frame, in seconds."""
+        middle = site.framing.length / site.framing.hop / 2 if site.framing and not self.frame_seconds else 0.5
+        return (np.arange(count) + middle) * (self.period(site) or 1.0)
+
+    def events(self, site: Site, item: Item, count: int) -> list[Event]:
+        """What should be detected in a recording of `count` scores."""
+        wanted = {plain(label) for label in self.positive}
+        if not self.annotations:
+            return [Event(0, math.inf)] if item.label >= 0 and plain(site.labels[item.label]) in wanted else []
+        path = PairedFiles("Annotations", self.annotations, EXTENSIONS).find(item)
+        events, duration = read_events(path), count * (self.period(site) or 0)
+        if late := [event for event in events if event.start > duration + _OVERRUN_SECONDS]:
+            problem = f"{path} has an event at {late[0].start:g} s, but the scores of {item.name} last {duration:g} s"
+            raise DataError(problem, fix="give times in seconds, and check FrameSeconds and any cropping")
+        return [event for event in events if not wanted or plain(event.label) in wanted]
+
+    def _needs_clock(self) -> bool:
+        return self.annotations is not None
+
+    def _size_errors(self, site: Site) -> Iterator[SectionError]:
+        shape, tensor = site.spec.shape, f"tensor {site.tensor} ({format_shape(site.spec.shape)})"
+        last = shape[-1] if shape else None
+        if self.index is None and last and last > 1 and not self.frame_seconds:
+            fix = "set Index to the one to detect, or FrameSeconds if they follow each other in time"
+            yield SizeError("Index", f"{tensor} holds {last} scores", fix=fix)
+        if self.index is not None and last and self.index >= last:
+            yield SizeError("Index", f"{tensor} has no score {self.index}", fix=f"use an Index from 0 to {last - 1}")
+
+    def _unknown_labels(self, known: list[str]) -> list[SectionError]:
+        notes = [f"the labels are {listing(known)}"] if any(known) else ["the data has no labels"]
+        unknown = (label for label in self.positive if plain(label) not in known)
+        return [
+            SectionError("Positive", f"nothing is labelled {x}", notes=notes, fix=did_you_mean(x, known))
+            for x in unknown
+        ]
