@@ -1,0 +1,27 @@
+"""Every built-in section type. A type is known once the module that declares it has been imported."""
+
+from functools import cache
+from importlib import import_module
+
+_MODULES = (
+    "data.sections",
+    "transforms.sections",
+    "model.sections",
+    "targets.sections",
+    "quant.settings",
+    "export.onnx.sections",
+    "export.c.sections",
+    "export.vendor.sections",
+    "verify.sections",
+    "engine.sweep.sections",
+)
+
+
+@cache
+def load_catalog() -> None:
+    for module in _MODULES:
+        try:
+            import_module(f"pipeline.{module}")
+        except ModuleNotFoundError as error:
+            if not str(error.name).startswith("pipeline."):
+                raise

@@ -1,0 +1,54 @@
+"""A recipe that has passed its check: all that a run needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pipeline.data.stimuli import Stimuli
+    from pipeline.engine.recipe import Recipe
+    from pipeline.export.base import Context, Exporter
+    from pipeline.graph.node import Graph, Node
+    from pipeline.graph.registry import Section
+    from pipeline.graph.spec import Array, Step
+    from pipeline.model.feeding import Feed
+    from pipeline.model.network import Network, Tensors
+    from pipeline.model.stream import Stream
+    from pipeline.quant.request import Capabilities
+    from pipeline.quant.settings import Calibration, Override, Quantization
+    from pipeline.targets.base import Bound
+
+
+@dataclass(frozen=True)
+class Checked:
+    recipe: Recipe
+    stimuli: Stimuli
+    network: Network
+    stream: Stream
+    """How the network is fed. For a model that does not stream, it passes samples through."""
+    inputs: tuple[Feed, ...]
+    """Which of a stimulus's arrays goes to which model input."""
+    targets: tuple[Bound, ...]
+    exports: Mapping[str, Node[Exporter]]
+    """By folder name: `c` for `[export.c]`."""
+    verifies: Mapping[str, Node[Section]]
+    """By NAME, likewise."""
+    calibration: Calibration
+    quantization: Quantization
+    overrides: tuple[Override, ...]
+    capabilities: Capabilities
+    """What all exports have in common."""
+    context: Context
+    """For the exporters, without examples."""
+    steps: tuple[Step, ...]
+    """From the file to each Target."""
+
+    @property
+    def graph(self) -> Graph:
+        return self.recipe.graph
+
+    def feeds(self, arrays: Sequence[Array]) -> Tensors:
+        """A stimulus from `Stimuli.load` as the model's data inputs; for a streaming model, a whole recording."""
+        return {feed.name: feed.tensor(arrays) for feed in self.inputs}

@@ -1,0 +1,100 @@
+"""Judges what no node reads. Training leftovers are harmless; a typo that drops a budget is not."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+
+from pipeline.errors import Problem, RecipeError, did_you_mean
+from pipeline.graph.fields import keys_of
+from pipeline.graph.names import intended_name, role_of
+from pipeline.graph.registry import Role, section_types
+from pipeline.ini.document import GLOBAL, Document, Entry, RawSection
+from pipeline.ini.expansion import expand
+from pipeline.ini.lines import shorten
+
+_log = logging.getLogger(__name__)
+
+GLOBAL_KEYS = ("DefaultModel", "DefaultDataType", "InsertBatchNormAfterConv", "CheckWeightRange", "ProgramMethod(*)")
+"""N2D2's keys above the first section. They choose how it trains, so they are accepted and change nothing."""
+
+_DATABASE_EDITS = ("database.slicing", "database.filterROIs", "database.sortAndDropLabels")
+_SECTION_KEYS = ("loadmore", "configsection")
+
+
+def named_sections(document: Document, readers: Iterable[RawSection]) -> list[RawSection]:
+    """`readers`, and the sections that their LoadMore and ConfigSection keys lead to."""
+    found = {reader.name: reader for reader in readers}
+    pending = list(found.values())
+    while pending:
+        reader = pending.pop()
+        for entry in filter(None, map(reader.get, _SECTION_KEYS)):
+            for name in _names_in(document, reader, entry):
+                if name in document.sections and name not in found:
+                    found[name] = document.sections[name]
+                    pending.append(found[name])
+    return list(found.values())
+
+
+def judge_sections(sections: Iterable[RawSection]) -> list[Problem]:
+    """Problems for the unread sections that were meant to count, and one notice for the rest."""
+    problems, ignored = [], []
+    for section in sections:
+        if problem := _fault(section):
+            problems.append(problem)
+        elif section.place.line:
+            ignored.append(f"[{section.name}]")
+    if ignored:
+        _log.warning("ignored, as nothing reads them (training is out of scope): %s", shorten(" ".join(ignored), 400))
+    return problems
+
+
+def judge_global_keys(document: Document) -> Iterator[Problem]:
+    section = document.sections[GLOBAL]
+    for entry in section.settings():
+        if entry.key.lower() == "insertbatchnormafterconv" and entry.value.lower() not in ("0", "false", "no", "off"):
+            _log.warning("%s: InsertBatchNormAfterConv is for training, so no layer is inserted", entry.place)
+        if not entry.used and not any(fnmatchcase(entry.key.lower(), key.lower()) for key in GLOBAL_KEYS):
+            key = shorten(entry.key)
+            fix = did_you_mean(key, GLOBAL_KEYS) or f"move it under its [section], or write ${key} for a variable"
+            yield Problem(f"{key} stands above the first section, where it means nothing", entry.place, fix=fix)
+
+
+def _names_in(document: Document, reader: RawSection, entry: Entry) -> list[str]:
+    try:
+        return [name.strip() for name in expand(document, reader, entry).split(",")]
+    except RecipeError:
+        return []  # Reading the key reports this.
+
+
+def _fault(section: RawSection) -> Problem | None:
+    name = section.name
+    if name in _DATABASE_EDITS:
+        message = "this section would change the data, and N2D2's slicing and region filters are not supported"
+        return Problem(message, section.place, name, fix="prepare the files beforehand, and remove the section")
+    intended = "" if role_of(name) else intended_name(name)
+    if intended and intended != name:
+        return Problem("nothing reads this section", section.place, name, fix=f"did you mean [{intended}]?")
+    if fix := _home_by_content(section):
+        return Problem("nothing reads this section, so its keys would be lost", section.place, name, fix=fix)
+    return None
+
+
+def _home_by_content(section: RawSection) -> str:
+    """Where a section belongs whose name says nothing, but whose keys are ours."""
+    entry = section.get("Type")
+    written = entry.value.lower() if entry else None
+    homes = {
+        Role.DATABASE: "name it [database], or name it in that section's LoadMore",
+        Role.TRANSFORMATION: "name it [sp.Transformation-NAME]",
+        Role.CELL: "give it an Input, such as Input=sp",
+        Role.EXPORT: "name it [export.NAME]",
+    }
+    for role, fix in homes.items():
+        # N2D2's `[onnx:Softmax_def]` and the like hold training settings for the layers of a model.
+        if written and written in map(str.lower, section_types(role)) and ":" not in section.name:
+            return fix
+    for role in (Role.QUANTIZATION, Role.CALIBRATION):
+        ours = {key.name.lower() for kind in section_types(role).values() for key in keys_of(kind)}
+        if section.settings() and all(entry.key.lower() in ours for entry in section.settings()):
+            return f"name it [{role}]"
+    return ""

@@ -1,0 +1,133 @@
+"""Reads a float ONNX model, and says what a file is when it is something else."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx.external_data_helper import load_external_data_for_model, uses_external_data
+
+from pipeline.errors import ModelError, did_you_mean
+from pipeline.model.protos import graphs, reads, tensor_names
+
+MODEL_BYTES = 2**31 - 1
+"""Protobuf cannot hold more in one message."""
+
+_EXPORT = "export the model to ONNX, and point File at that"
+_SIGNATURES = (
+    (0, b"version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"),
+    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch or Keras checkpoint", _EXPORT),
+    (0, b"\x89HDF", "an HDF5 file, such as a Keras model", _EXPORT),
+    (0, b"\x80\x02", "a pickle, such as an old PyTorch checkpoint", _EXPORT),
+    (0, b"\x1f\x8b", "a gzip archive", "unpack it first"),
+    (4, b"TFL3", "a TensorFlow Lite model", _EXPORT),
+    (4, b"ORTM", "in ONNX Runtime's own .ort format", "use the .onnx file that it was made from"),
+    (0, b"<", "an HTML or XML page", "download the raw file, not the page that shows it"),
+)
+_QUANTIZED = (
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "ConvInteger",
+    "MatMulInteger",
+    "MatMulNBits",
+    "QGemm",
+    "QAttention",
+)
+_QUANTIZED_PREFIXES = ("QLinear", "DynamicQuantize", "MatMulInteger")
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    """The model with all of its weights in memory, and only true inputs listed as inputs."""
+    model = _parse(path, _read(path))
+    _refuse_quantized(path, model)
+    _load_external_weights(path, model)
+    _unlist_weights(model)
+    _refuse_dangling_names(path, model)
+    return model
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if not path.exists():
+            nearby = [each.name for each in path.parent.glob("*.onnx")]
+            raise ModelError(f"there is no file {path}", fix=did_you_mean(path.name, nearby) or "check the path")
+        if not path.is_file():
+            raise ModelError(f"{path} is {'a folder' if path.is_dir() else 'no file'}", fix="name the .onnx file")
+        _refuse_large(path, path.stat().st_size)
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def _parse(path: Path, content: bytes) -> onnx.ModelProto:
+    for offset, signature, what, fix in _SIGNATURES:
+        if content.startswith(signature, offset):
+            raise ModelError(f"{path} is not an ONNX model: it is {what}", fix=fix)
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(content)
+    except DecodeError as error:
+        # Every ONNX file opens with its IR version, which is field 1.
+        reason = "it is cut short or damaged" if content.startswith(b"\x08") else "it is some other kind of file"
+        raise ModelError(f"{path} is not an ONNX model: {reason}", fix="export or download it again") from error
+    if not (model.ir_version and model.opset_import and model.graph.output):
+        reason = "it holds no complete graph" if content else "it is empty"
+        raise ModelError(f"{path} is not an ONNX model: {reason}", fix="export or download it again")
+    return model
+
+
+def _refuse_large(path: Path, size: int) -> None:
+    if size > MODEL_BYTES:
+        raise ModelError(f"{path} holds {size / 1e9:.1f} GB, over the limit of 2 GB for a model", fix="split the model")
+
+
+def _refuse_quantized(path: Path, model: onnx.ModelProto) -> None:
+    operators = [node.op_type for graph in graphs(model.graph) for node in graph.node]
+    found = [name for name in operators if name in _QUANTIZED or name.startswith(_QUANTIZED_PREFIXES)]
+    if found:
+        message = f"{path} is already quantized: it has {len(found)} nodes such as {found[0]}"
+        raise ModelError(message, fix="use the float model that it was made from")
+
+
+def _weights(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    for graph in graphs(model.graph):
+        yield from graph.initializer
+        yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
+
+
+def _load_external_weights(path: Path, model: onnx.ModelProto) -> None:
+    external = [weight for weight in _weights(model) if uses_external_data(weight)]
+    if not external:
+        return
+    files = {entry.value for weight in external for entry in weight.external_data if entry.key == "location"}
+    for name in sorted(files):
+        if not os.path.isfile(path.parent / name):  # noqa: PTH113  Never raises, unlike Path.is_file.
+            raise ModelError(f"{path} keeps its weights in {name}, which is missing", fix="copy it beside the model")
+    _refuse_large(path, path.stat().st_size + sum((path.parent / name).stat().st_size for name in files))
+    try:
+        load_external_data_for_model(model, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        fix = "keep them whole, in a plain file in the model's own folder"
+        raise ModelError(f"cannot read the external weights of {path}: {error}", fix=fix) from error
+
+
+def _unlist_weights(model: onnx.ModelProto) -> None:
+    """Old exporters list weights as inputs too, which makes runtimes treat them as variable."""
+    weights = {weight.name for weight in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    if len(inputs) < len(model.graph.input):
+        del model.graph.input[:]
+        model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)  # The first that allows weights which are not inputs.
+
+
+def _refuse_dangling_names(path: Path, model: onnx.ModelProto) -> None:
+    graph = model.graph
+    weights = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+    defined = {"", *tensor_names(graph), *(weight.name for weight in weights)}
+    needed = [*(name for node in graph.node for name in node.input), *(value.name for value in graph.output)]
+    if missing := [name for name in needed if name not in defined]:
+        raise ModelError(f"{path} is not a valid model: nothing computes {missing[0]}", fix="export it again")
+    if not any(value.name in reads(node) for node in graph.node for value in graph.input):
+        raise ModelError(f"{path} computes nothing from an input", fix="export it again, with its inputs")
