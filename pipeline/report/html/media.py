@@ -1,0 +1,115 @@
+"""Samples as small pictures and sounds inside the page."""
+
+import base64
+import io
+import struct
+import wave
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.engine.result import Exhibit
+from pipeline.graph.spec import Array
+from pipeline.report.html.charts import waveform
+from pipeline.report.html.svg import Drawing
+
+_SECONDS = 5
+_PIXELS = 192
+_LOWEST_PLAYABLE_RATE, _HIGHEST_KEPT_RATE = 8000, 48000
+_SOUND_FILES = {".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff"}
+_PICTURE_FILES = {".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp"}
+_HEAT = np.array([(24, 22, 64), (79, 70, 229), (20, 184, 166), (254, 240, 138)])
+
+
+@dataclass(frozen=True)
+class Media:
+    sound: str = ""
+    picture: str = ""
+    drawing: Drawing | None = None
+
+
+def present(exhibit: Exhibit) -> Media:
+    """The sample's own file where people can see or hear it, and otherwise what the model was fed."""
+    path, stimulus = exhibit.path, np.squeeze(exhibit.stimulus)
+    suffix = path.suffix.lower() if path else ""
+    if path and suffix in _PICTURE_FILES and (picture := _picture_file(path)):
+        return Media(picture=picture)
+    sound = _sound_file(path) if path and suffix in _SOUND_FILES else ""
+    if not stimulus.size or stimulus.dtype.kind not in "fiub":
+        return Media(sound)
+    if exhibit.sample_rate or stimulus.ndim < 2:
+        samples = np.atleast_1d(stimulus)
+        if samples.ndim > 1:  # The first channel.
+            samples = np.moveaxis(samples, int(np.argmax(samples.shape)), -1).reshape(-1, max(samples.shape))[0]
+        return Media(
+            sound or (_sound(samples, exhibit.sample_rate) if exhibit.sample_rate else ""), "", waveform(samples)
+        )
+    return Media(sound, _png(_colours(stimulus)))
+
+
+def _sound_file(path: Path) -> str:
+    import soundfile
+
+    try:
+        with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
+            return _sound(file.read(_SECONDS * file.samplerate, always_2d=True).mean(axis=1), file.samplerate)
+    except (OSError, RuntimeError):
+        return ""
+
+
+def _sound(samples: Array, rate: float) -> str:
+    samples = np.nan_to_num(samples[: int(_SECONDS * rate)].astype(float), posinf=0, neginf=0)
+    if not samples.size:
+        return ""
+    played = round(min(max(rate, _LOWEST_PLAYABLE_RATE), _HIGHEST_KEPT_RATE))
+    samples = np.interp(np.arange(0, samples.size, rate / played), np.arange(samples.size), samples)
+    stream = io.BytesIO()
+    with wave.open(stream, "wb") as file:
+        file.setparams((1, 2, played, 0, "NONE", ""))
+        file.writeframes((samples / max(np.abs(samples).max(), 1) * 32767).astype(np.int16).tobytes())
+    return _uri("audio/wav", stream.getvalue())
+
+
+def _picture_file(path: Path) -> str:
+    import cv2
+
+    try:
+        image = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), cv2.IMREAD_COLOR)
+    except (OSError, cv2.error):
+        return ""
+    if image is None:
+        return ""
+    shrink = min(1, _PIXELS / max(image.shape[:2]))
+    size = [max(1, round(each * shrink)) for each in image.shape[1::-1]]
+    return _png(cv2.resize(image, size, interpolation=cv2.INTER_AREA)[..., ::-1])
+
+
+def _colours(values: Array) -> Array:
+    """Three channels as a photograph; anything else as a heat map with its longer axis across."""
+    values = np.nan_to_num(values.astype(float), posinf=0, neginf=0)
+    values = (values - values.min()) / (np.ptp(values) or 1)
+    if values.ndim == 3 and 3 in (values.shape[0], values.shape[2]):
+        image = 255 * (values if values.shape[2] == 3 else np.moveaxis(values, 0, -1))
+    else:
+        plane = values.reshape(-1, values.shape[-1])
+        plane = (plane.T if len(plane) > plane.shape[1] else plane)[::-1]
+        image = np.dstack([np.interp(plane, np.linspace(0, 1, len(_HEAT)), channel) for channel in _HEAT.T])
+    rows, columns = (-(-each // _PIXELS) for each in image.shape[:2])
+    return image[::rows, ::columns].astype(np.uint8)
+
+
+def _png(rgb: Array) -> str:
+    """Written here because importing an image library would take longer than the rest of the page."""
+
+    def chunk(body: bytes) -> bytes:
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = struct.pack(">IIBBBBB", rgb.shape[1], rgb.shape[0], 8, 2, 0, 0, 0)
+    pixels = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rgb))
+    return _uri("image/png", b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + header) + chunk(b"IDAT" + pixels) + chunk(b"IEND"))
+
+
+def _uri(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
