@@ -24,20 +24,17 @@ class Event:
 def read_events(path: Path) -> list[Event]:
     # Audacity puts a label's frequency range on a line of its own, after a backslash.
     rows = [row for row in read_rows(path) if row.cells[0] != "\\"]
-    headings = []
-    while rows and not any(_TIME.fullmatch(cell) for cell in rows[0].cells[:2]):
-        headings.append(rows.pop(0))
-    header = [cell.lower() for cell in headings[-1].cells] if headings else []
-    columns = [_column(header, *names) for names in (("start", "begin", "onset"), ("end", "stop", "offset"))]
-    if None in columns:
-        if headings and (not rows or _column(header, "dur", "length") is not None):
-            raise DataError(f"{path}:{headings[-1].line}: `{headings[-1].text[:80]}` gives no start and end", fix=_FORM)
-        columns = [0, 1]
-    return [_event(row, path, columns[0] or 0, columns[1] or 0) for row in rows]
+    for index, row in enumerate(rows):
+        if _TIME.fullmatch(row.cells[0]):
+            break
+        start, end = _column(row, "start", "begin", "onset"), _column(row, "end", "stop", "offset")
+        if start is not None and end is not None:  # A header; whatever stands above it is a title.
+            return [_event(each, path, start, end) for each in rows[index + 1 :]]
+    return [_event(row, path, 0, 1) for row in rows]
 
 
-def _column(header: list[str], *names: str) -> int | None:
-    return next((index for index, cell in enumerate(header) if cell.startswith(names)), None)
+def _column(header: Row, *names: str) -> int | None:
+    return next((index for index, cell in enumerate(header.cells) if cell.lower().startswith(names)), None)
 
 
 def _event(row: Row, path: Path, first: int, second: int) -> Event:

@@ -33,7 +33,7 @@ class LabelMap:
 
 
 def read_mapping(path: Path, labels: Sequence[str]) -> LabelMap:
-    rules = _read_rules(path)
+    rules = _read_rules(path, labels)
     chosen: dict[int, Rule] = {}
     unused = []
     default = next((rule for rule in reversed(rules) if rule.name == "default"), None)
@@ -64,13 +64,14 @@ def listing(names: Sequence[str], most: int = 15) -> str:
     return " ".join(name or '""' for name in names[:most]) + more
 
 
-def _read_rules(path: Path) -> list[Rule]:
+def _read_rules(path: Path, labels: Sequence[str]) -> list[Rule]:
     try:
         rows = read_rows(path)
     except DataError as error:
         raise SectionError(_KEY, error.problems[0].message, fix=error.problems[0].fix) from error
-    # Titles and headers stand above the first rule. Unlike a mistyped rule, they name no path and end in no digit.
-    while rows and _is_heading(rows[0]):
+    # Titles and headers stand above the first rule. Unlike a mistyped rule, they name no label and hold no index.
+    names = {"default", *map(plain, labels)}
+    while rows and _is_heading(rows[0], names):
         rows.pop(0)
     if not rows:
         raise SectionError(_KEY, f"{path} maps no label to an output index", fix=_FORM)
@@ -78,8 +79,9 @@ def _read_rules(path: Path) -> list[Rule]:
     return [_rule(row, f"{path}:{row.line}", index_first) for row in rows]
 
 
-def _is_heading(row: Row) -> bool:
-    return not (row.cells[0].startswith("/") or row.text[-1].isdigit() or any(map(_INDEX.fullmatch, row.cells)))
+def _is_heading(row: Row, names: set[str]) -> bool:
+    names_label = row.cells[0].startswith("/") or row.cells[0] in names
+    return not (names_label or row.text[-1].isdigit() or any(map(_INDEX.fullmatch, row.cells)))
 
 
 def _rule(row: Row, where: str, index_first: bool) -> Rule:

@@ -1,0 +1,33 @@
+"""Builds a Target's site and feeds it samples."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.graph.spec import Spec
+from pipeline.targets.base import Bound, Site
+from pipeline.targets.panel import Panel
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str = "sample"
+    label: int = -1
+    path: Path | None = None
+
+
+def site(shape, **known):
+    return Site("y.Target", "y", Spec(shape), **known)
+
+
+def score(target, at, samples, **budgets):
+    """The Target's result and the verdicts by key, for (item, float tensor, export tensor) samples."""
+    assert target.check(at) == []
+    panel = Panel(["y"], [Bound(target, at)], **budgets)
+    scorer = panel.scorer()
+    for item, expected, actual in samples:
+        scorer.add(item, {"y": np.asarray(expected, np.float32)}, {"y": np.asarray(actual, np.float32)})
+    scores = json.loads(json.dumps(scorer.result(), allow_nan=False))
+    return scores["targets"]["y.Target"], {verdict.key: verdict for verdict in panel.verdicts(scores)}
