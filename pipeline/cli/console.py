@@ -9,17 +9,14 @@ from typing import TypeVar
 
 import click
 
+from pipeline.report.terminal_text import printable
+
 T = TypeVar("T")
 
 _ERASE_LINE = "\r\x1b[K"
 _BAR_WIDTH = 24
 _REDRAW_SECONDS = 0.1
 _LOG_SECONDS = 10.0
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, since a file's name must not steer the terminal."""
-    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 
 def print_error(message: str) -> None:

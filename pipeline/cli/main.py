@@ -1,6 +1,7 @@
 """The `quantini` command: finds the subcommand, and turns every way of ending into an exit status."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -63,6 +64,8 @@ class _Terminated(KeyboardInterrupt):
 def main() -> NoReturn:
     # Our own workers are the only parallelism. Set before numpy loads, this also spares starting its thread pool.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may hold what the terminal's encoding lacks.
     signal.signal(signal.SIGTERM, _terminate)
     sys.exit(invoke(sys.argv[1:]))
 
@@ -83,7 +86,7 @@ def invoke(arguments: Sequence[str]) -> int:
         error.show()
         return _WRONG_INPUT
     except (KeyboardInterrupt, click.Abort) as stop:
-        click.echo("Stopped. Earlier results are untouched.", err=True)
+        click.echo("Stopped.", err=True)
         terminated = isinstance(stop, _Terminated) or isinstance(stop.__cause__, _Terminated)
         return _SIGNALLED + (signal.SIGTERM if terminated else signal.SIGINT)
     except Exception as error:

@@ -22,16 +22,26 @@ class Format:
     file: str
     version: int
 
-    def read(self, path: Path) -> dict[str, Any]:
+    def read(self, path: Path, damaged: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The file's content. If `damaged` is given, it stands in for a damaged file, but not for another version."""
+        try:
+            content = self._parse(path)
+        except DataError:
+            if damaged is None:
+                raise
+            return damaged
+        if content["format"] != self.version:
+            message = f"{path} has format {content['format']!r}, and this Quantini reads format {self.version}"
+            raise DataError(message, fix="use the version of Quantini that wrote it")
+        return content
+
+    def _parse(self, path: Path) -> dict[str, Any]:
         try:
             content = json.loads(read_text(path, _MOST_BYTES))
         except (ValueError, RecursionError) as error:
             raise DataError(f"{path} is not valid JSON: {error}", fix=_WRITE_AGAIN) from error
         if not isinstance(content, dict) or "format" not in content:
             raise DataError(f"{path} is not a run's {self.file}: it has no format version", fix="check the path")
-        if content["format"] != self.version:
-            message = f"{path} has format {content['format']!r}, and this Quantini reads format {self.version}"
-            raise DataError(message, fix="use the version of Quantini that wrote it")
         return content
 
 

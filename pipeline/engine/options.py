@@ -2,10 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 
 from pipeline.engine.result import RunResult
 from pipeline.progress import Progress, silent
+
+
+class Timing(Enum):
+    CACHED = "cached"
+    """Time the models unless the same ones were timed before on this CPU."""
+    FRESH = "fresh"
+    NONE = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +26,7 @@ class Options:
     allow_commands: bool = False
     locked: Path | None = None
     """A manifest that the run must reproduce."""
-    latency: bool = True
-    """Whether the float model and the exports are timed."""
+    latency: Timing = Timing.CACHED
     progress: Progress = silent
     render: Callable[[RunResult], str] | None = None
     """Makes `report.html`. None writes no page."""

@@ -1,7 +1,7 @@
 """What a run found. `metrics.json` is a RunResult, field for field, plus `format` and `passed`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -11,6 +11,7 @@ from pipeline.engine.formats import Format, from_json, to_json
 from pipeline.engine.latency import Latency
 from pipeline.graph.spec import Array
 from pipeline.quant.request import Findings
+from pipeline.targets.figures import without_audio
 
 METRICS = Format("metrics.json", 1)
 FLOAT = "float"
@@ -53,7 +54,10 @@ class Scores:
     outputs: Mapping[str, Json] = field(default_factory=dict)
     """By tensor: `sqnr_db` and `agreement` against the float model. Empty for the float model itself."""
     targets: Mapping[str, Json] = field(default_factory=dict)
-    """By Target section: its metrics."""
+    """By Target section: `float`, `export` and `comparison`, which `targets.figures` turns into rows.
+
+    For the float model, its own figures alone.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,8 +86,10 @@ class Budget:
     data: str
     """`calibration`, or `scored` for the scored samples."""
     wanted: float
-    got: float
+    got: float | None
+    """None where the data gave nothing to measure, which is a miss."""
     met: bool
+    unit: str = ""
 
 
 @dataclass(frozen=True)
@@ -97,8 +103,6 @@ class Exhibit:
     """What the model's first input was fed, without the batch axis."""
     sample_rate: float | None
     """Of `stimulus`, where that is a waveform."""
-    outputs: Mapping[str, Mapping[str, Array]]
-    """By FLOAT or an export's name, then by tensor."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,8 @@ class RunResult:
     failures: tuple[str, ...] = ()
     """Every missed budget, limit and verification, a sentence each."""
     notices: tuple[str, ...] = ()
+    reproduced: bool | None = None
+    """Whether the run gave the bytes of a locked manifest; None if there was none."""
     folder: Annotated[Path | None, Field(exclude=True)] = None
     """Where the run's files are; None if it wrote none. Not in metrics.json."""
     exhibits: Annotated[tuple[Any, ...], Field(exclude=True)] = field(default=(), repr=False, compare=False)
@@ -135,3 +141,12 @@ def read_result(folder: Path) -> RunResult:
     """The result of the run that wrote `folder`."""
     path = folder / METRICS.file
     return from_json(RunResult, METRICS.read(path) | {"folder": folder}, path)
+
+
+def without_clips(result: RunResult) -> RunResult:
+    """The result less the audio that only a page can play."""
+    exports = {
+        name: replace(each, targets=without_audio({"targets": each.targets})["targets"])
+        for name, each in result.exports.items()
+    }
+    return replace(result, exports=exports)

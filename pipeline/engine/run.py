@@ -1,13 +1,141 @@
 """A run: check, quantize, export, score, verify, and write the results."""
 
-from __future__ import annotations
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
 
-from typing import Any
+from threadpoolctl import threadpool_limits
 
+from pipeline.engine.cache import Cache
+from pipeline.engine.environment import requirements
+from pipeline.engine.exhibits import exhibits
+from pipeline.engine.exporting import Export
+from pipeline.engine.folder import recover, staged, writing_to
+from pipeline.engine.formats import json_bytes
+from pipeline.engine.job import Job
+from pipeline.engine.locked import check_lock
+from pipeline.engine.manifest import MANIFEST, Manifest, read_manifest
+from pipeline.engine.measuring import measure_all
+from pipeline.engine.notices import recorded_notices
 from pipeline.engine.options import Options
-from pipeline.engine.result import RunResult
+from pipeline.engine.planning import Planning
+from pipeline.engine.preflight import check_destination, checked_job
+from pipeline.engine.recipe import Recipe
+from pipeline.engine.record import manifest_of
+from pipeline.engine.result import METRICS, RunResult, without_clips
+from pipeline.engine.scheduler import Product, Scheduler
+from pipeline.engine.stored import EXPORTS_FILE, PLAN_FILE
+from pipeline.errors import QuantiniError
+from pipeline.workers import available_cores
+
+_REPORT_FILE = "report.html"
+_REQUIREMENTS_FILE = "requirements.txt"
+_OWN_FILES = (METRICS.file, MANIFEST.file, PLAN_FILE, EXPORTS_FILE, _REPORT_FILE, _REQUIREMENTS_FILE)
+_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENCV_FOR_THREADS_NUM")
+
+logger = logging.getLogger(__name__)
 
 
-def run_recipe(recipe: Any, options: Options) -> RunResult:
-    """Run a recipe from `load_recipe`. Raises QuantiniError where the exit status is 2; see `RunResult.passed` for 1."""
-    raise NotImplementedError
+def run_recipe(recipe: Recipe, options: Options) -> RunResult:
+    """Raises QuantiniError where the exit status is 2. Where it is 1, the result has `failures`."""
+    locked = read_manifest(options.locked) if options.locked else None
+    with _one_thread_each(), recorded_notices() as notices, ExitStack() as cleanup:
+        job = checked_job(recipe, _scheduler(recipe, options, cleanup), options.allow_commands)
+        folder = _destination(recipe, options)
+        check_destination(job.checked, folder, _OWN_FILES)
+        target = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")))
+        with staged(target) as staging, ExitStack() as loaded:
+            planning = Planning(job)
+            exports = {name: Export(name, job, planning, staging, loaded) for name in job.checked.exports}
+            with writing_to(target):
+                _write_exports(job, planning, exports, staging)
+            manifest = manifest_of(job, staging)
+            result = measure_all(job, planning, exports, staging, options.latency)
+            result = _against_lock(result, locked, manifest)
+            result = replace(result, notices=tuple(notices))
+            files = _records(result, manifest)
+            if folder and options.render:
+                files[_REPORT_FILE] = _report(job, result, options.render)
+            with writing_to(target):
+                _write(staging, files)
+    return replace(without_clips(result), folder=folder)
+
+
+def _scheduler(recipe: Recipe, options: Options, cleanup: ExitStack) -> Scheduler:
+    if options.jobs is not None and options.jobs < 1:
+        raise QuantiniError(f"jobs is {options.jobs}", fix="use 1 or more")
+    cache = Cache.from_environment() if options.cache else None
+    if cache:
+        cleanup.callback(cache.finish)
+    return Scheduler(cache, options.jobs or available_cores(), options.progress, recipe.plugins)
+
+
+def _destination(recipe: Recipe, options: Options) -> Path | None:
+    """None where the results would replace the run that is being checked."""
+    folder = options.out or Path("runs", recipe.name)
+    if options.locked and folder.is_dir():
+        checked = options.locked if options.locked.is_dir() else options.locked.resolve().parent
+        if folder.samefile(checked):
+            return None
+    recover(folder)
+    return folder
+
+
+def _write_exports(job: Job, planning: Planning, exports: Mapping[str, Export], staging: Path) -> None:
+    _write(staging, {PLAN_FILE: planning.stored, EXPORTS_FILE: planning.stored_settings()})
+    for export in job.scheduler.progress(exports.values(), "Exporting", len(exports)):
+        export.write()
+
+
+def _against_lock(result: RunResult, locked: Manifest | None, manifest: Manifest) -> RunResult:
+    if locked is None:
+        return result
+    failures, notices = check_lock(locked, manifest)
+    for notice in notices:
+        logger.warning(notice)
+    return replace(result, failures=(*result.failures, *failures), reproduced=not failures)
+
+
+def _records(result: RunResult, manifest: Manifest) -> dict[str, bytes | memoryview]:
+    return {
+        METRICS.file: json_bytes(without_clips(result).to_json()),
+        MANIFEST.file: json_bytes(manifest.to_json()),
+        _REQUIREMENTS_FILE: requirements().encode(),
+    }
+
+
+def _report(job: Job, result: RunResult, render: Callable[[RunResult], str]) -> bytes | memoryview:
+    def draw() -> Product:
+        page = render(replace(result, exhibits=exhibits(job, result)))
+        return Product(files={_REPORT_FILE: page.encode(errors="backslashreplace")})
+
+    shown = json_bytes(result.to_json()), job.scored.labelled_key
+    return job.scheduler.task("report", shown, compute=draw).product.files[_REPORT_FILE]
+
+
+def _write(folder: Path, files: Mapping[str, bytes | memoryview]) -> None:
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+@contextmanager
+def _one_thread_each() -> Iterator[None]:
+    """A Cholesky factor differs between one BLAS thread and two, and our workers use the cores already.
+
+    The variables are for libraries that load during the run, as SciPy's own BLAS does.
+    """
+    before = {name: os.environ.get(name) for name in _THREAD_VARIABLES}
+    os.environ.update(dict.fromkeys(before, "1"))
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,158 @@
+"""Everything that is measured on the written exports, gathered into a result."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from pipeline.engine.exporting import Export
+from pipeline.engine.formats import plain
+from pipeline.engine.job import Job
+from pipeline.engine.judgement import budgets_of, misses, near_chance, poor_result
+from pipeline.engine.latency import Latency, cpu_name, measure, slower_notice
+from pipeline.engine.options import Timing
+from pipeline.engine.planning import Planning
+from pipeline.engine.record import data_summary, graph_of
+from pipeline.engine.result import FLOAT, Budget, ExportResult, RunResult, Scores
+from pipeline.engine.scheduler import Product
+from pipeline.engine.scoring import Contestant, score
+from pipeline.export.base import Assessment
+from pipeline.model.network import Runner
+from pipeline.model.session import Session
+from pipeline.targets.base import Json
+
+_DUPLICATE_SHARE = 0.1
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _PlanInOnnxRuntime:
+    """Answers for the budgets where no int8 export can be run, so that they are never dropped unchecked."""
+
+    job: Job
+    planning: Planning
+    name: str = "the plan, in ONNX Runtime"
+
+    @property
+    def key(self) -> str:
+        return self.planning.task.key
+
+    @cached_property
+    def runner(self) -> Runner:
+        from pipeline.quant.qdq import to_qdq
+
+        return self.job.session(to_qdq(self.planning.plan))
+
+
+def measure_all(
+    job: Job, planning: Planning, exports: Mapping[str, Export], staging: Path, timing: Timing
+) -> RunResult:
+    runnable = {name: export for name, export in exports.items() if export.runnable}
+    contestants: list[Contestant] = list(runnable.values())
+    if _needs_stand_in(exports):
+        contestants.append(_PlanInOnnxRuntime(job, planning))
+    scores = score(job, job.scored, contestants)
+    budgets, failures = _judge(job, contestants, scores)
+    _warn(job, planning, scores)
+    latency = _latency(job, planning, runnable, timing)
+    verified = _verify(job, planning, exports, staging)
+    assessments = [*(export.assessment for export in exports.values()), *verified.values()]
+    targets = {name: each["float"] for result in scores.values() for name, each in result["targets"].items()}
+    return RunResult(
+        recipe=job.checked.recipe.path.name,
+        data=data_summary(job),
+        graph=graph_of(job.checked),
+        float=Scores(job.checked.network.model.ByteSize(), latency.get(FLOAT), targets=targets),
+        exports={name: _result(each, scores.get(name, {}), latency.get(name)) for name, each in exports.items()},
+        quantization=planning.findings,
+        budgets=tuple(budgets),
+        verify={name: plain(each.facts) for name, each in verified.items()},
+        failures=(*failures, *(failure for each in assessments for failure in each.failures)),
+    )
+
+
+def _needs_stand_in(exports: Mapping[str, Export]) -> bool:
+    integer = [export for export in exports.values() if export.precision == "int8"]
+    return not exports or (bool(integer) and not any(export.runnable for export in integer))
+
+
+def _result(export: Export, scores: Json, latency: Latency | None) -> ExportResult:
+    artifact = export.exporter.artifact(export.folder)
+    return ExportResult(
+        type=export.exporter.TYPE,
+        precision=export.precision,
+        path=(artifact or export.folder).relative_to(export.folder.parent).as_posix(),
+        scored=export.runnable,
+        bytes=artifact.stat().st_size if artifact else None,
+        latency=latency,
+        outputs=scores.get("outputs", {}),
+        targets=scores.get("targets", {}),
+        facts=export.assessment.facts,
+    )
+
+
+def _judge(job: Job, contestants: list[Contestant], scores: Mapping[str, Json]) -> tuple[list[Budget], list[str]]:
+    if not job.panel.has_budget:
+        return [], []
+    on_calibration = score(job, job.calibration, contestants) if job.held_out else {}
+    budgets, failures = [], []
+    for name, result in scores.items():
+        seen = job.panel.verdicts(on_calibration[name]) if on_calibration else []
+        scored = job.panel.verdicts(result)
+        budgets += budgets_of(name, "calibration", seen) + budgets_of(name, "scored", scored)
+        failures += misses(name, job.scored.split, seen, scored)
+    if not scores:
+        failures.append("the budgets cannot be checked: nothing here can run any of the exports")
+    return budgets, failures
+
+
+def _warn(job: Job, planning: Planning, scores: Mapping[str, Json]) -> None:
+    warnings = [warning for result in scores.values() for warning in near_chance(result["targets"])]
+    if not job.panel.has_budget:
+        warnings += [poor_result(name, result, planning.findings.worst_layers) for name, result in scores.items()]
+    seen = set(job.calibration.fingerprints)
+    copies = sum(each in seen for each in job.scored.fingerprints)
+    if job.held_out and copies >= _DUPLICATE_SHARE * len(job.scored):
+        warnings.append(f"{copies} of {len(job.scored)} scored samples are copies of calibration samples")
+    for warning in filter(None, warnings):
+        logger.warning(warning)
+
+
+def _latency(job: Job, planning: Planning, exports: Mapping[str, Export], timing: Timing) -> dict[str, Latency]:
+    def time() -> Product:
+        # Reading an inner tensor keeps a runtime from fusing around it, which the user's own session would do.
+        network = job.checked.network
+        runners = {
+            name: export.load(probes=()) if network.probes else export.runner for name, export in exports.items()
+        }
+        reference = Session(network.model) if network.probes else job.float_model
+        loaded = {FLOAT: reference} | {name: runner for name, runner in runners.items() if runner}
+        return Product({name: asdict(each) for name, each in measure(loaded, planning.context.examples[0]).items()})
+
+    if timing is Timing.NONE:
+        return {}
+    keys = job.network_key, {name: export.key for name, export in exports.items()}, cpu_name()
+    product = time() if timing is Timing.FRESH else job.scheduler.task("latency", keys, compute=time).product
+    latency = {name: Latency(**fields) for name, fields in product.facts.items()}
+    for name in (name for name, export in exports.items() if export.precision == "int8" and name in latency):
+        if notice := slower_notice(name, latency[name], latency[FLOAT], planning.findings.float_operators):
+            logger.warning(notice)
+    return latency
+
+
+def _verify(job: Job, planning: Planning, exports: Mapping[str, Export], staging: Path) -> dict[str, Assessment]:
+    """Never cached: the point is what the runtimes do today."""
+    if not job.checked.verifies:
+        return {}
+    from pipeline.verify.run import verify
+
+    exporters = {name: export.exporter for name, export in exports.items()}
+    on_these = partial(verify, progress=job.scheduler.progress, directory=job.checked.recipe.path.parent)
+    verified = {}
+    for name, node in job.checked.verifies.items():
+        verified[name] = on_these(node.config, planning.plan, exporters, staging, job.calibration_inferences, name=name)
+        for notice in verified[name].notices:
+            logger.warning(notice)
+    return verified

@@ -1,0 +1,122 @@
+"""The calibration and scored sets as the model takes them, loaded on demand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, overload
+
+from pipeline.data.stimuli import Item, Split
+from pipeline.engine.checked import Checked
+from pipeline.engine.digest import digest
+from pipeline.engine.scheduler import Scheduler
+from pipeline.graph.spec import Spec
+from pipeline.model.network import Tensors
+from pipeline.quant.request import Samples
+
+_BATCH_SAMPLES = 32
+_BATCH_VALUES = 1 << 19
+_HASHING_BATCH = 256
+
+
+class _TensorSequence(Sequence[Tensors]):
+    def load(self, index: int) -> Tensors:
+        raise NotImplementedError
+
+    @overload
+    def __getitem__(self, index: int) -> Tensors: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Tensors]: ...
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        return list(map(self.load, chosen)) if isinstance(chosen, range) else self.load(chosen)
+
+
+class SampleSet(_TensorSequence):
+    """Each sample is a model's data inputs; for a streaming model, a whole recording."""
+
+    def __init__(
+        self, checked: Checked, scheduler: Scheduler, split: Split, items: Sequence[Item], *, reread: bool
+    ) -> None:
+        """`reread` says that the samples will be asked for many times."""
+        self.split, self.items = split, items
+        self._checked, self._scheduler, self._reread = checked, scheduler, reread
+        self._settings = digest(checked.stimuli.settings_key(), self.split)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def name(self, index: int) -> str:
+        return self.items[index].name
+
+    def load(self, index: int) -> Tensors:
+        def decode() -> Tensors:
+            arrays = self._checked.stimuli.load(self.items[index], self.split)
+            return {str(place): array for place, array in enumerate(arrays)}
+
+        key = self._scheduler.key("stimulus", self._settings, self.fingerprints[index])
+        # A record of a tensor file is read faster from there than from a file of its own.
+        store = not self.items[index].reader.holds_tensors
+        return self._checked.feeds(list(self._scheduler.arrays(key, decode, hold=self._reread, store=store).values()))
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        def read(batch: range) -> list[str]:
+            return [self._checked.stimuli.fingerprint(self.items[index]) for index in batch]
+
+        batches = self._scheduler.stream(read, _batches(len(self), _HASHING_BATCH), f"Hashing {self.split}")
+        return [fingerprint for batch in batches for fingerprint in batch]
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for the tensors, in order."""
+        return self.key_of(range(len(self)))
+
+    @cached_property
+    def labelled_key(self) -> str:
+        """Stands for the tensors, their names and their labels."""
+        return digest(self.key, ascii([(item.name, item.label) for item in self.items]))
+
+    def key_of(self, batch: range) -> str:
+        return digest(self._settings, self._checked.inputs, " ".join(self.fingerprints[batch.start : batch.stop]))
+
+    def batches(self) -> list[range]:
+        """Runs of samples for one worker each. Their size follows the tensors, so that memory stays bounded."""
+        network = self._checked.network
+        values = _values([*self._checked.stream.data_inputs.values()] if self._checked.stream.framing else [])
+        values += _values([*network.inputs.values(), *network.outputs.values()])
+        size = max(1, min(_BATCH_SAMPLES, _BATCH_VALUES // max(values, 1)))
+        return _batches(len(self), 1 << (size.bit_length() - 1))  # A model's fixed batch is mostly a power of two.
+
+
+class Deferred(_TensorSequence):
+    """Samples that cost something to set up, which a cached run should not pay."""
+
+    def __init__(self, make: Callable[[], Samples]) -> None:
+        self._make = make
+
+    @cached_property
+    def _samples(self) -> Samples:
+        return self._make()
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def name(self, index: int) -> str:
+        return self._samples.name(index)
+
+    def load(self, index: int) -> Tensors:
+        return self._samples[index]
+
+
+def _batches(count: int, size: int) -> list[range]:
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _values(specs: Iterable[Spec]) -> int:
+    """A size that is left open beyond the batch axis may be large."""
+    shapes = ([size or (1024 if axis else 1) for axis, size in enumerate(spec.shape)] for spec in specs)
+    return sum(map(math.prod, shapes))
