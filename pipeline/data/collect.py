@@ -1,0 +1,172 @@
+"""Turns [database] and its LoadMore chain into labelled sets of items."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.data.database import BaseDatabase, Database, Listing, OnError, Opening, WindowTail
+from pipeline.data.items import Entry, Header, Item, Kind, Reader, Split
+from pipeline.data.partition import Drawer
+from pipeline.data.survey import report_skipped, some, survey
+from pipeline.errors import DataError, Place, Problem, RecipeError, SectionError
+from pipeline.graph.node import Graph, Node
+from pipeline.graph.registry import Role
+from pipeline.graph.spec import Spec
+
+_FAULTS_SHOWN = 10
+MAX_WINDOWS = 2_000_000
+
+
+@dataclass
+class Dataset:
+    node: Node[Any]
+    reader: Reader = field(default_factory=Reader)
+    """The first section's."""
+    label_ids: dict[str, int] = field(default_factory=dict)
+    sets: dict[Split, list[Item]] = field(default_factory=lambda: {split: [] for split in Split})
+    headers: dict[Split, dict[Header, list[Item]]] = field(default_factory=lambda: {split: {} for split in Split})
+    """The items of each set whose header was read, by what it says."""
+    first: Header | None = None
+    """The first file's header, whose type the other images take."""
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(self.label_ids)
+
+    @property
+    def seed(self) -> int:
+        return int(self.node.config.seed)
+
+    @property
+    def skips_errors(self) -> bool:
+        return self.node.config.on_error is OnError.SKIP
+
+    @property
+    def calibration_split(self) -> Split:
+        return next((split for split in (Split.VALIDATION, Split.LEARN) if self.sets[split]), Split.TEST)
+
+    @property
+    def scoring_split(self) -> Split:
+        return Split.TEST if self.sets[Split.TEST] else self.calibration_split
+
+    def merged_headers(self, splits: Sequence[Split] = tuple(Split)) -> dict[Header, list[Item]]:
+        merged: dict[Header, list[Item]] = {}
+        for split in splits:
+            for header, items in self.headers[split].items():
+                merged.setdefault(header, []).extend(items)
+        return merged
+
+
+def collect(graph: Graph, inputs: Mapping[str, Spec]) -> Dataset:
+    first = graph.single(Role.DATABASE)
+    if first is None:
+        fix = "add a [database] section, such as Type=DIR_Database with a DataPath and Learn=0, Validation=0.2"
+        raise RecipeError(Problem("the recipe has no [database], so there is no data", Place(str(graph.path)), fix=fix))
+    dataset = Dataset(first)
+    if first.config.default_label:
+        dataset.label_ids[first.config.default_label] = 0
+    drawer = Drawer(dataset.seed)
+    for node, database in _chain(graph, first):
+        drawer.random = database.random_partitioning
+        try:
+            listing = database.open(Opening(inputs, node.text("DataPath")))
+            _add(dataset, node, database, listing, drawer)
+        except SectionError as error:
+            raise RecipeError(node.locate(error)) from error
+        except DataError as error:
+            raise RecipeError(*(_placed(problem, node) for problem in error.problems)) from error
+    if not any(dataset.sets.values()):
+        raise RecipeError(first.problem("Test", "every set is empty", fix="raise Learn, Validation or Test"))
+    _check_groups(dataset)
+    return dataset
+
+
+def _chain(graph: Graph, node: Node[Any]) -> Iterator[tuple[Node[Any], BaseDatabase]]:
+    database, seen = node.config, {node.name}
+    yield node, database
+    while name := getattr(database, "load_more", ""):
+        if name in seen:
+            raise RecipeError(node.problem("LoadMore", f"[{name}] is already loaded", fix="remove this LoadMore"))
+        seen.add(name)
+        node = graph.extra_section(name, node.kind)
+        carried = {key: getattr(database, key) for key in database.CARRIED if not node.given(key.replace("_", ""))}
+        database = replace(node.config, **carried)
+        yield node, database
+
+
+def _add(dataset: Dataset, node: Node[Any], database: BaseDatabase, listing: Listing, drawer: Drawer) -> None:
+    if not listing.entries:
+        raise SectionError("DataPath", "the database holds no stimuli", fix="check that DataPath is the right one")
+    windowed = isinstance(database, Database) and database.window_duration is not None
+    found = survey(listing.entries, listing.reader, complete=windowed)
+    if found.faults and (database.on_error is OnError.STOP or not found.headers):
+        raise DataError(*_first_faults(list(found.faults.values())))
+    skipped = {entry.name: problem.message for entry, problem in found.faults.values()}
+    report_skipped(skipped)
+    dataset.skipped.update(skipped)
+    if node is dataset.node:
+        dataset.reader, dataset.first = listing.reader, next(iter(found.headers.values()))
+    # Skipped files count here, so that losing a label's every file cannot shift the other ids.
+    for label in (*listing.labels, *(entry.label for entry in listing.entries)):
+        if label is not None:
+            dataset.label_ids.setdefault(label, len(dataset.label_ids))
+    entries = [entry for entry in listing.entries if id(entry) not in found.faults]
+    prefix = _prefix(dataset.node.config, database)
+    for split, members in database.divide(entries, dataset.labels, drawer).items():
+        for entry in members:
+            name = os.path.normpath(prefix + entry.name) if prefix else entry.name
+            item = Item(name, -1 if entry.label is None else dataset.label_ids[entry.label], entry, listing.reader)
+            header, items = found.headers.get(id(entry)), [item]
+            if isinstance(database, Database) and windowed and header:
+                header, items = _windows(item, header, database, MAX_WINDOWS - len(dataset.sets[split]))
+            dataset.sets[split] += items
+            if header:
+                dataset.headers[split].setdefault(header, []).extend(items)
+
+
+def _prefix(first: BaseDatabase, database: BaseDatabase) -> str:
+    """Names from a LoadMore folder start at the first folder, which keeps them apart."""
+    root, folder = getattr(first, "data_path", None), getattr(database, "data_path", None)
+    if isinstance(root, Path) and isinstance(folder, Path) and root != folder and folder.is_dir():
+        return os.path.relpath(folder, root) + "/"
+    return ""
+
+
+def _windows(item: Item, header: Header, database: Database, room: int) -> tuple[Header, list[Item]]:
+    spec, duration = header.specs[0], database.window_duration or 0
+    if header.kind is not Kind.AUDIO or not spec.sample_rate:
+        raise SectionError("WindowDuration", f"only audio has windows, and {item.name} is not", fix="remove the key")
+    rate, samples = spec.sample_rate, spec.shape[1] or 0
+    length, hop = (max(1, round(seconds * rate)) for seconds in (duration, database.window_hop or duration))
+    end = samples - length + (hop if database.window_tail is WindowTail.PAD else 1)
+    starts = range(0, max(1, min(end, samples)), hop)
+    if len(starts) > room:
+        message = f"the recordings give more than the limit of {MAX_WINDOWS:,} windows in a set"
+        raise SectionError("WindowHop", message, fix="raise WindowHop, which is in seconds")
+    items = [replace(item, name=f"{item.name}@{start / rate:.10g}s", window=(start, length)) for start in starts]
+    return replace(header, specs=(replace(spec, shape=(1, length, spec.shape[2])),)), items
+
+
+def _first_faults(faults: Sequence[tuple[Entry, Problem]]) -> list[Problem]:
+    problems = [problem for _, problem in faults[:_FAULTS_SHOWN]]
+    if rest := [entry.name for entry, _ in faults[_FAULTS_SHOWN:]]:
+        problems.append(Problem(f"{len(rest):,} more cannot be read: {some(rest)}"))
+    return problems
+
+
+def _placed(problem: Problem, node: Node[Any]) -> Problem:
+    return problem if problem.place else replace(problem, place=node.place("DataPath"), section=node.name)
+
+
+def _check_groups(dataset: Dataset) -> None:
+    homes: dict[str, tuple[Split, Item]] = {}
+    for split, items in dataset.sets.items():
+        for item in items:
+            home, other = homes.setdefault(item.entry.group, (split, item))
+            if item.entry.group and home is not split:
+                message = f"group {item.entry.group!r} is in two sets: {other.name} in {home}, {item.name} in {split}"
+                key = "GroupColumn" if dataset.node.given("GroupColumn") else "GroupPattern"
+                raise RecipeError(dataset.node.problem(key, message, fix=f"move it into one set, or remove {key}"))

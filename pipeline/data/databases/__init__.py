@@ -1,0 +1,1 @@
+"""The built-in database types, a file a family."""

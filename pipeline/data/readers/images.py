@@ -1,0 +1,114 @@
+"""Images as N2D2 reads them: OpenCV's IMREAD_UNCHANGED, so colour is BGR and EXIF rotation is ignored.
+
+PNG and JPEG headers are parsed here, so that a large folder is checked without decoding it.
+"""
+
+import os
+import struct
+import warnings
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from pipeline.data.items import MAX_DECODED_BYTES, Header, Kind, Window, frame_header, refuse_if_huge
+from pipeline.errors import DataError
+from pipeline.graph.spec import Array, Spec
+
+_REPLACE = "replace or remove the file, or set OnError=Skip in [database]"
+_PNG = b"\x89PNG\r\n\x1a\n"
+_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 4, 6: 4}  # By colour type. OpenCV gives grey with alpha as BGRA.
+_JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_MAX_SEGMENTS = 1000
+
+
+def header(path: Path) -> Header:
+    return _quick_header(path) or read(path, None)[0]
+
+
+def read(path: Path, window: Window | None) -> tuple[Header, Array]:
+    import cv2
+
+    if _quick_header(path) is None:
+        _refuse_other_if_huge(path)
+    refuse_if_huge(path, path.stat().st_size)
+    try:
+        # From memory, because imread cannot open every path.
+        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise DataError(f"{path} is damaged or is not an image", fix=_REPLACE)
+    frame = np.atleast_3d(image)
+    return frame_header(Kind.IMAGE, frame), frame
+
+
+def _quick_header(path: Path) -> Header | None:
+    with path.open("rb", buffering=1024) as file:
+        magic = file.read(8)
+        try:
+            found = _png_header(file) if magic == _PNG else _jpeg_header(file) if magic[:2] == b"\xff\xd8" else None
+        except (struct.error, EOFError):
+            raise DataError(f"{path} is cut short: it ends before its image does", fix=_REPLACE) from None
+    if found is None or 0 in found:
+        return None
+    rows, columns, channels, bits = found
+    refuse_if_huge(path, rows * columns * channels * (2 if bits > 8 else 1))
+    return _header(rows, columns, channels, bits > 8)
+
+
+@lru_cache(maxsize=4096)
+def _header(rows: int, columns: int, channels: int, deep: bool) -> Header:
+    return Header(Kind.IMAGE, (Spec((rows, columns, channels), "uint16" if deep else "uint8", layout="HWC"),))
+
+
+def _png_header(file: BinaryIO) -> tuple[int, int, int, int] | None:
+    columns, rows, bits, colour = struct.unpack(">8xIIBB7x", file.read(25))
+    channels = _PNG_CHANNELS.get(colour, 0)
+    for _ in range(_MAX_SEGMENTS):
+        size, name = struct.unpack(">I4s", file.read(8))
+        if name == b"IDAT":
+            _require_ending(file, b"IEND")
+            return rows, columns, channels, bits
+        if name == b"tRNS" and channels == 3:
+            channels = 4
+        file.seek(size + 4, os.SEEK_CUR)
+    return None
+
+
+def _jpeg_header(file: BinaryIO) -> tuple[int, int, int, int] | None:
+    file.seek(2)
+    for _ in range(_MAX_SEGMENTS):
+        lead, marker, size = struct.unpack(">BBH", file.read(4))
+        if lead != 0xFF or marker == 0xFF or size < 2:
+            return None
+        if marker in _JPEG_FRAME_MARKERS:
+            bits, rows, columns, components = struct.unpack(">BHHB", file.read(6))
+            _require_ending(file, b"\xff\xd9")
+            return rows, columns, 1 if components == 1 else 3, bits
+        file.seek(size - 2, os.SEEK_CUR)
+    return None
+
+
+def _require_ending(file: BinaryIO, ending: bytes) -> None:
+    """Decoders fill a cut image with grey. Cameras may append data, so the ending need not come last."""
+    start = file.tell()
+    file.seek(-8, os.SEEK_END)
+    if ending in file.read():
+        return
+    file.seek(start)
+    if ending not in file.read(MAX_DECODED_BYTES):
+        raise EOFError
+
+
+def _refuse_other_if_huge(path: Path) -> None:
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            refuse_if_huge(path, image.width * image.height * len(image.getbands()))
+    except Image.DecompressionBombError as error:
+        raise DataError(f"{path} is above the size limit: {error}", fix="use a smaller file") from error
+    except (OSError, ValueError, SyntaxError):
+        return  # OpenCV has the last word on what is an image.

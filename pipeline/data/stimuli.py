@@ -1,0 +1,161 @@
+"""The data side of a recipe, checked and ready to read: the one module that other layers need."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, zip_longest
+from typing import Any
+
+from pipeline.data.collect import Dataset, collect
+from pipeline.data.feed import Feed, FrontEndFacts
+from pipeline.data.frame_feed import FrameFeed
+from pipeline.data.items import Item, Split
+from pipeline.data.provider import Declaration, declare
+from pipeline.data.statistics import publish_statistics
+from pipeline.data.survey import report_skipped
+from pipeline.data.tensor_feed import TensorFeed
+from pipeline.errors import DataError, Problem, QuantiniError, RecipeError
+from pipeline.graph.node import Graph
+from pipeline.graph.registry import Role
+from pipeline.graph.spec import Array, Spec, Step
+
+__all__ = ["Item", "Split", "Stimuli", "build_stimuli"]
+
+
+class Stimuli:
+    """Every set's items, and the way from an item to what the model is fed."""
+
+    def __init__(self, dataset: Dataset, feed: Feed, declaration: Declaration) -> None:
+        self.labels: tuple[str, ...] = dataset.labels
+        """Label names by id, such as `/yes`. Empty for unlabelled data, whose items have the id -1."""
+        self.names: tuple[str, ...] = feed.names
+        """One name an array: the model's input names for tensor databases, else `("stimuli",)`."""
+        self.specs: tuple[Spec, ...] = feed.specs
+        """One spec an array, in ONNX order without the batch axis. None marks a size that varies."""
+        self.steps: tuple[Step, ...] = feed.steps
+        """The scored set's way from the database to the provider's output."""
+        self.front_end: FrontEndFacts | None = feed.front_end
+        """The fields of `export.base.FrontEnd`; None for tensors that are fed as stored."""
+        self.batch_size: int = declaration.provider.batch_size
+        self.seed: int = dataset.seed
+        self.size_key: str = declaration.key
+        """The provider's key that declares the size (`Size`, `SizeX` or `Shape`); empty if none does."""
+        self.calibration_split: Split = dataset.calibration_split
+        """Validation, else Learn, else Test."""
+        self.scoring_split: Split = dataset.scoring_split
+        """Test, else the calibration set."""
+        self._dataset = dataset
+        self._feed = feed
+        self._screened: set[Split] = set()
+
+    @property
+    def held_out(self) -> bool:
+        """Whether no scored stimulus can also feed calibration."""
+        sets = self._dataset.sets
+        calibrating = {(item.path, item.entry.record, item.name) for item in sets[self.calibration_split]}
+        return not any((item.path, item.entry.record, item.name) in calibrating for item in sets[self.scoring_split])
+
+    @property
+    def skipped(self) -> Mapping[str, str]:
+        """What `OnError=Skip` has left out so far: names, and why."""
+        return self._dataset.skipped
+
+    def counts(self) -> dict[Split, int]:
+        """The sizes of Learn, Validation and Test. Reads no data."""
+        return {split: len(items) for split, items in self._dataset.sets.items()}
+
+    def label_counts(self) -> dict[Split, Counter[int]]:
+        """For each set, how many items have each label id. Reads no data."""
+        return {split: Counter(item.label for item in items) for split, items in self._dataset.sets.items()}
+
+    def items(self, split: Split) -> Sequence[Item]:
+        """A set, in N2D2's order. Under `OnError=Skip` the first call reads it once, to drop what cannot be loaded."""
+        if self._dataset.skips_errors and split not in self._screened:
+            self._screen(split)
+        return self._dataset.sets[split]
+
+    def calibration_items(self, count: int = -1) -> Sequence[Item]:
+        """`count` items of `calibration_split`, or all for -1. Every prefix is spread evenly over the labels."""
+        by_label: dict[int, dict[int, list[Item]]] = {}
+        for item in self.items(self.calibration_split):
+            by_label.setdefault(item.label, {}).setdefault(id(item.entry), []).append(item)
+        # Windows of one recording are alike, so each label takes turns among its recordings too.
+        spread = _take_turns(_take_turns(by_label[label].values()) for label in sorted(by_label))
+        return spread if count < 0 else spread[:count]
+
+    def scoring_items(self) -> Sequence[Item]:
+        return self.items(self.scoring_split)
+
+    def load(self, item: Item, split: Split) -> tuple[Array, ...]:
+        """One contiguous array for each of `specs`, after `split`'s transformations. Safe in any thread.
+
+        Raises DataError, naming the item, if it cannot be read or comes out at another size.
+        """
+        return self._feed.load(item, split)
+
+    def fingerprint(self, item: Item) -> str:
+        """A hash of the item's content. With `settings_key()` and the split, it determines what `load` returns."""
+        content = item.reader.fingerprint(item.entry)
+        return f"{content}:{item.window[0]}+{item.window[1]}" if item.window else content
+
+    def settings_key(self) -> str:
+        """A hash of all that shapes a stimulus. Files count by content, so the recipe's folder does not matter."""
+        return hashlib.sha256(json.dumps(self._feed.settings(), sort_keys=True).encode()).hexdigest()
+
+    def _screen(self, split: Split) -> None:
+        sound: list[Item] = []
+        faults: dict[str, str] = {}
+        for item in self._dataset.sets[split]:
+            try:
+                self.load(item, split)
+                sound.append(item)
+            except DataError as error:
+                faults[item.name] = error.problems[0].message
+        report_skipped(faults)
+        if faults and not sound:
+            raise DataError(f"OnError=Skip left nothing in the {split} set", fix="mend the files listed above")
+        self._dataset.skipped.update(faults)
+        self._dataset.sets[split] = sound
+        self._screened.add(split)
+
+
+def build_stimuli(graph: Graph, model_inputs: Mapping[str, Spec] | None = None) -> Stimuli:
+    """List the data and prove its sizes from headers alone. Raises RecipeError with every problem.
+
+    `model_inputs` are the inputs that data must feed, in the model's own shapes (batch axis included). Only tensor
+    databases use them, as their declared sizes; pass None with no model, or with one that takes frames of a recording.
+    Call this before reading any transformation's `config`: those may borrow keys that are computed from the data.
+    """
+    problems: list[Problem] = []
+    declaration = dataset = None
+    try:
+        declaration = declare(graph)
+    except QuantiniError as error:
+        problems += error.problems
+    try:
+        dataset = collect(graph, declaration.wanted(model_inputs) if declaration else model_inputs or {})
+    except QuantiniError as error:
+        problems += error.problems
+    if declaration is None or dataset is None:
+        raise RecipeError(*problems, *_key_problems(graph))
+    graph.publish(declaration.name, "_EpochSize", lambda: len(dataset.sets[Split.LEARN]))
+    publish_statistics(graph, dataset, declaration)
+    if dataset.reader.holds_tensors and not graph.of(Role.TRANSFORMATION):
+        return Stimuli(dataset, TensorFeed(dataset, declaration, model_inputs), declaration)
+    return Stimuli(dataset, FrameFeed(graph.of(Role.TRANSFORMATION), dataset, declaration), declaration)
+
+
+def _key_problems(graph: Graph) -> list[Problem]:
+    """What can be said of the transformations without data."""
+    problems: list[Problem] = []
+    for node in graph.of(Role.TRANSFORMATION):
+        try:
+            node.config  # noqa: B018  Reading it parses the keys.
+        except QuantiniError as error:
+            problems += [each for each in error.problems if not (each.place and "]_" in each.place.text)]
+    return problems
+
+
+def _take_turns(queues: Iterable[Sequence[Any]]) -> list[Item]:
+    return [item for item in chain.from_iterable(zip_longest(*queues)) if item is not None]
