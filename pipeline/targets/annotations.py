@@ -43,7 +43,8 @@ def _event(row: Row, path: Path, first: int, second: int) -> Event:
         raise DataError(f"{path}:{row.line}: `{row.text[:80]}` gives no start and end", fix=_FORM)
     if end < start:
         raise DataError(f"{path}:{row.line}: the event ends at {end:g} s, before its start at {start:g} s", fix=_FORM)
-    return Event(start, end, " ".join(cell for index, cell in enumerate(row.cells) if index not in (first, second)))
+    words = [cell for index, cell in enumerate(row.cells) if index not in (first, second)]
+    return Event(start, end, " ".join(words[:1] if row.delimited else words))
 
 
 def _seconds(text: str) -> float | None:

@@ -86,6 +86,7 @@ def _is_heading(row: Row, names: set[str]) -> bool:
 
 def _rule(row: Row, where: str, index_first: bool) -> Rule:
     cells = row.cells if len(row.cells) > 1 else tuple(re.split(r"[=:](?=[^=:]*$)", row.cells[0]))
+    cells = cells[:2] if row.delimited else cells  # Further columns are remarks.
     *words, last = (*cells[1:], cells[0]) if index_first else cells
     index = _INDEX.fullmatch(last)
     if not index or not words:

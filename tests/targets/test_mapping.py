@@ -27,7 +27,7 @@ def saved(tmp_path):
     [
         '/yes 0\n/no 2\n"/turn left" 1\n',
         "# words\r\n\r\n/yes    0  # first\r\n/no\t\t2\r\n/turn left 1",
-        "Label map\nlabel,index\nyes,0\nno,2\nturn left,1\n,\n",
+        "Label map\nlabel,index\nyes,0,checked\nno,2\nturn left,1\n,\n",
         'sep=;\n"label";"index"\n"/yes";0,0\n"/no";2.0;\n"/turn left"; 1\n',
         "yes=0\nno = 2\nturn left: 1\n",
         "0 yes\n1 turn left\n2 no\n",

@@ -118,7 +118,7 @@ def test_times_in_milliseconds_are_refused(tmp_path):
         "1,5 62,25 hey you",
         "Take 3\nStart;End;Label\n1,5;62,25;hey you\n;;\n",
         'label,onset,offset\n"hey you",1.5,62.25\n',
-        "1.5,62.25,hey you",
+        "1.5,62.25,hey you,checked",
         "0:01.5 00:01:02.25 hey you",
     ],
 )
@@ -127,7 +127,18 @@ def test_annotations_mean_the_same_however_they_were_saved(tmp_path, text):
     assert read_events(tmp_path / "a.txt") == [Event(1.5, 62.25, "hey you")]
 
 
-@pytest.mark.parametrize("text", ["0 1\n2 1\n", "0 1\n2\n", "0 1\n-1 2\n", "#\nstart,duration\n1,2\n", "\nspeech\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 1\n2 1\n",
+        "0 1\n2\n",
+        "0,1\n#N/A,2\n",
+        "0;1\n;2;yes\n",
+        "0 1\n-1 2\n",
+        "#\nstart,duration\n1,2\n",
+        "\nspeech\n",
+    ],
+)
 def test_faulty_annotations_are_refused_with_their_line(tmp_path, text):
     (tmp_path / "a.txt").write_text(text)
     with pytest.raises(DataError, match=r"a\.txt:2"):
