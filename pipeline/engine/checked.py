@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pipeline.quant.request import Capabilities
     from pipeline.quant.settings import Calibration, Override, Quantization
     from pipeline.targets.base import Bound
+    from pipeline.targets.panel import Panel
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Checked:
     inputs: tuple[Feed, ...]
     """Which of a stimulus's arrays goes to which model input."""
     targets: tuple[Bound, ...]
+    panel: Panel
+    """The outputs, Targets and budgets that an export is judged by."""
     exports: Mapping[str, Node[Exporter]]
     """By folder name: `c` for `[export.c]`."""
     verifies: Mapping[str, Node[Section]]

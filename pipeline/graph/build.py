@@ -29,7 +29,9 @@ def build_graph(document: Document, overrides: Mapping[str, Entry] | None = None
     if export and not any(role_of(name) is Role.EXPORT for name in document.sections):
         document.ensure_section("export.onnx", nowhere)
     apply_key_overrides(document, overrides or {})
-    for name in ("calibration", "quantization"):
+    provider = next((name for name in document.sections if name.partition(".")[0] in PROVIDERS), "sp")
+    missing = [] if document.sections.keys() & PROVIDERS else [provider.partition(".")[0]]
+    for name in (*missing, "calibration", "quantization"):
         document.ensure_section(name, nowhere)
     roles = _roles(document)
     graph = Graph(document, [_node(document, document.sections[name], role) for name, role in roles.items()])

@@ -1,0 +1,38 @@
+"""`quantini check`."""
+
+from pathlib import Path
+
+import click
+
+from pipeline.cli.options import allow_commands_option, debug_option, plugin_option, recipe_argument, set_option
+
+
+@click.command("check")
+@recipe_argument
+@set_option
+@click.option(
+    "--dot",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    metavar="FILE",
+    help="Also write the graph for Graphviz; with -, print only that.",
+)
+@plugin_option
+@allow_commands_option
+@debug_option
+def command(
+    recipe: Path, overrides: dict[str, str], dot: Path | None, plugins: tuple[Path, ...], allow_commands: bool
+) -> None:
+    """Show each step's size from the files to the Targets, or every fault at once. Of the data, it reads headers only."""
+    from pipeline.engine.check import check_recipe, load_recipe
+    from pipeline.report.check import render_check
+    from pipeline.report.dot import render_dot
+
+    if dot and dot.suffix.lower() in (".ini", ".onnx", ".tpl"):
+        raise click.BadParameter(f"{dot} would be overwritten; name a .dot file", param_hint="--dot")
+    checked = check_recipe(load_recipe(recipe, overrides, plugins), allow_commands)
+    if dot == Path("-"):
+        click.echo(render_dot(checked), nl=False)
+        return
+    if dot:
+        dot.write_text(render_dot(checked), encoding="utf-8")
+    click.echo(render_check(checked))

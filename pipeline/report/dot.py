@@ -1,0 +1,33 @@
+"""A recipe's graph in Graphviz's DOT language, with sizes on its edges."""
+
+from pipeline.engine.checked import Checked
+from pipeline.graph.registry import Role
+from pipeline.report.terminal_text import printable
+
+_SHAPES = {Role.DATABASE: "cylinder", Role.CELL: "box3d", Role.TARGET: "ellipse", Role.EXPORT: "folder"}
+_READ_TENSORS = (Role.TRANSFORMATION, Role.STATISTICS, Role.PROVIDER, Role.CELL, Role.TARGET)
+
+
+def render_dot(checked: Checked) -> str:
+    nodes = [node for node in checked.graph.ordered() if node.role is not Role.SWEEP]
+    ids = {node.name: f"n{index}" for index, node in enumerate(nodes)}
+    results = {step.section: step.spec for step in checked.steps}
+    lines = [
+        f"digraph {_quoted(checked.recipe.name)} {{",
+        '  node [fontname="sans-serif"]; edge [fontname="sans-serif"];',
+    ]
+    for node in nodes:
+        label = _quoted(f"[{node.name}]", *filter(None, [node.kind.TYPE]))
+        shape = _SHAPES.get(node.role, "box") if node.role else "box"
+        lines.append(f"  {ids[node.name]} [label={label}, shape={shape}];")
+    for node in nodes:
+        for source in node.inputs:
+            spec = results.get(node.name if node.role is Role.TARGET else source)
+            label = f" [label={_quoted(str(spec))}]" if spec and node.role in _READ_TENSORS else ""
+            lines.append(f"  {ids[source]} -> {ids[node.name]}{label};")
+    return "\n".join([*lines, "}", ""])
+
+
+def _quoted(*lines: str) -> str:
+    escaped = (printable(line).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
+    return '"' + "\\n".join(escaped) + '"'
