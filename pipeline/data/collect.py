@@ -109,13 +109,17 @@ def _add(dataset: Dataset, node: Node[Any], database: BaseDatabase, listing: Lis
     dataset.skipped.update(skipped)
     if node is dataset.node:
         dataset.reader, dataset.first = listing.reader, next(iter(found.headers.values()))
+    known = set(dataset.labels)
     # Skipped files count here, so that losing a label's every file cannot shift the other ids.
     for label in (*listing.labels, *(entry.label for entry in listing.entries)):
         if label is not None:
             dataset.label_ids.setdefault(label, len(dataset.label_ids))
     entries = [entry for entry in listing.entries if id(entry) not in found.faults]
     prefix = _prefix(dataset.node.config, database)
-    for split, members in database.divide(entries, dataset.labels, drawer).items():
+    # A gap in numbered labels is no class, so it must not be the smallest one in equal partitioning.
+    gaps = set(listing.labels) - {entry.label for entry in entries} - known
+    labels = [label for label in dataset.labels if label not in gaps]
+    for split, members in database.divide(entries, labels, drawer).items():
         for entry in members:
             name = os.path.normpath(prefix + entry.name) if prefix else entry.name
             item = Item(name, -1 if entry.label is None else dataset.label_ids[entry.label], entry, listing.reader)

@@ -137,3 +137,17 @@ def file_digest(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+def read_bytes(path: Path, start: int, count: int) -> bytes:
+    """Exactly `count` bytes."""
+    refuse_if_huge(path, count)
+    try:
+        with path.open("rb") as file:
+            file.seek(start)
+            content = file.read(count)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if len(content) < count:
+        raise DataError(f"{path} is cut short: it ends before byte {start + count:,}", fix="write or copy it again")
+    return content

@@ -96,11 +96,7 @@ def pooled(entries: Sequence[Entry], counts: Sequence[int], drawer: Drawer) -> S
 def _counts(shares: Shares, available: int) -> tuple[int, int, int]:
     for key, value in (("Learn", shares.learn), ("Validation", shares.validation), ("Test", shares.test or 0)):
         if value != int(value):
-            raise SectionError(
-                key,
-                f"with PerLabelPartitioning=0, {key} is a count, but it is {value:g}",
-                fix=f"set {key}={_up(value * available) if value < 1 else int(value)}, or remove PerLabelPartitioning",
-            )
+            log.warning("with PerLabelPartitioning=0, %s is a count of stimuli, so %g means %d", key, value, value)
     learn, validation = int(shares.learn), int(shares.validation)
     test = max(0, available - learn - validation) if shares.test is None else int(shares.test)
     if learn + validation + test > available:

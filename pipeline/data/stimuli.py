@@ -69,6 +69,10 @@ class Stimuli:
         """For each set, how many items have each label id. Reads no data."""
         return {split: Counter(item.label for item in items) for split, items in self._dataset.sets.items()}
 
+    def listed(self, split: Split) -> Sequence[Item]:
+        """A set as its headers show it. Reads no data."""
+        return self._dataset.sets[split]
+
     def items(self, split: Split) -> Sequence[Item]:
         """A set, in N2D2's order. Under `OnError=Skip` the first call reads it once, to drop what cannot be loaded."""
         if self._dataset.skips_errors and split not in self._screened:
@@ -77,12 +81,15 @@ class Stimuli:
 
     def calibration_items(self, count: int = -1) -> Sequence[Item]:
         """`count` items of `calibration_split`, or all for -1. Every prefix is spread evenly over the labels."""
+        return self.spread(self.calibration_split)[: None if count < 0 else count]
+
+    def spread(self, split: Split) -> Sequence[Item]:
+        """A set, in an order in which the labels take turns."""
         by_label: dict[int, dict[int, list[Item]]] = {}
-        for item in self.items(self.calibration_split):
+        for item in self.items(split):
             by_label.setdefault(item.label, {}).setdefault(id(item.entry), []).append(item)
         # Windows of one recording are alike, so each label takes turns among its recordings too.
-        spread = _take_turns(_take_turns(by_label[label].values()) for label in sorted(by_label))
-        return spread if count < 0 else spread[:count]
+        return _take_turns(_take_turns(by_label[label].values()) for label in sorted(by_label))
 
     def scoring_items(self) -> Sequence[Item]:
         return self.items(self.scoring_split)

@@ -1,0 +1,169 @@
+"""Manifest_Database: a table that names each file, its label and optionally its set and speaker."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import ClassVar
+
+from pipeline.data.database import Database, Listing, Opening, require
+from pipeline.data.databases.labels import natural_order
+from pipeline.data.databases.lists import ListedDatabase
+from pipeline.data.items import Entry, Split
+from pipeline.data.readers import FORMATS, FileReader, extension
+from pipeline.data.readers.table import Row, read_table
+from pipeline.data.survey import some
+from pipeline.errors import SectionError, did_you_mean
+from pipeline.graph.registry import section
+
+log = logging.getLogger(__name__)
+
+_USUAL_COLUMNS = {
+    "FileColumn": ("file", "filename", "path", "filepath", "fname", "slicefilename", "audio", "wav", "image"),
+    "LabelColumn": ("label", "target", "classid", "class", "category"),
+    "SplitColumn": ("split", "set", "subset", "partition"),
+    "GroupColumn": ("speaker", "speakerid", "group"),
+}
+_USUAL_SPLITS = {
+    Split.LEARN: ("learn", "train", "training"),
+    Split.VALIDATION: ("validation", "valid", "val", "dev", "calibration", "calib"),
+    Split.TEST: ("test", "testing", "eval", "evaluation"),
+}
+_TITLE_ROWS = 20
+_WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+")  # As a spreadsheet or pandas writes a column of integers with gaps.
+
+
+@section("Manifest_Database")
+class ManifestDatabase(ListedDatabase):
+    """A CSV file with a line of column names, then a line for each audio or image file, as ESC-50 ships.
+
+    Labels that are whole numbers are their own ids; other labels are sorted bytewise. Lines that name no set are
+    divided by Learn, Validation and Test.
+    """
+
+    CARRIED: ClassVar[tuple[str, ...]] = (*Database.CARRIED, "file_column", "label_column", "group_column")
+
+    data_path: Path
+    """The CSV file."""
+    root: Path | None = None
+    """The folder that the listed paths start at. By default it is the CSV file's, or an `audio` folder in or beside
+    that one."""
+    file_column: str = ""
+    """The name of the column of paths; by default `file`, `filename`, `path` or the like."""
+    label_column: str = ""
+    """The column of labels; by default `label`, `target`, `class` or `category`. `None` is no column."""
+    split_column: str = ""
+    """The column of sets; by default `split`, `set`, `subset` or `partition`. `None` is no column."""
+    group_column: str = ""
+    """The column whose values must each stay in one set; by default `speaker` or `group`. `None` is no column."""
+    validation_values: tuple[str, ...] = ()
+    """The values of SplitColumn that mean Validation, such as a fold's number. `val` and `dev` always do."""
+    test_values: tuple[str, ...] = ()
+    """The values that mean Test. With this key or ValidationValues, all other values mean Learn."""
+
+    def open(self, opening: Opening) -> Listing:
+        require(self.data_path, "DataPath", folder=False)
+        table = read_table(self.data_path)
+        header = self._header(list(islice(table.rows(), _TITLE_ROWS)))
+        given = (self.file_column, self.label_column, self.split_column, self.group_column)
+        columns = [self._column(key, name, header) for key, name in zip(_USUAL_COLUMNS, given, strict=True)]
+        if columns[1] is None and not self.label_column:
+            log.warning("%s has no column of labels; name it with LabelColumn, or set that to None", self.data_path)
+        rows = [row for row in table.rows() if row.line > header.line]
+        if not rows:
+            raise SectionError("DataPath", f"{self.data_path} lists no files", fix="add a line for each file")
+        entries = list(self._entries(rows, header, columns))
+        if repeated := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
+            message = f"{self.data_path} lists some files more than once: {some(repeated)}"
+            raise SectionError("DataPath", message, fix="keep one line for each, so that no file is in two sets")
+        return Listing(self.assign(entries), FileReader(), natural_order(entry.label for entry in entries))
+
+    def _header(self, rows: Sequence[Row]) -> Row:
+        """The first row that names the column of files; titles may stand above it."""
+        wanted = {_plain(self.file_column)} if self.file_column else set(_USUAL_COLUMNS["FileColumn"])
+        for row in rows:
+            if wanted & set(map(_plain, row.cells)):
+                return row
+        names = rows[0].cells if rows else []
+        if not names or any(extension(name) in FORMATS for name in names):
+            fix = "start it with a line such as: file,label"
+            raise SectionError("DataPath", f"{self.data_path} has no line of column names", fix=fix)
+        fix = did_you_mean(self.file_column, names) or f"set FileColumn to one of: {some(names, 12)}"
+        raise SectionError("FileColumn", f"{self.data_path} has no column {self.file_column or 'of files'}", fix=fix)
+
+    def _column(self, key: str, name: str, header: Row) -> int | None:
+        names = list(map(_plain, header.cells))
+        found = next((each for each in ([_plain(name)] if name else _USUAL_COLUMNS[key]) if each in names), None)
+        if found is None and name and name.lower() != "none":
+            fix = did_you_mean(name, header.cells) or f"use one of: {some(header.cells, 12)}"
+            raise SectionError(key, f"{self.data_path} has no column {name}", fix=fix)
+        if found and names.count(found) > 1:
+            raise SectionError(key, f"{self.data_path} has two columns named {found}", fix="rename one")
+        return None if found is None else names.index(found)
+
+    def _entries(self, rows: Sequence[Row], header: Row, columns: Sequence[int | None]) -> Iterator[Entry]:
+        root = None
+        for row in rows:
+            where = f"{self.data_path}:{row.line}"
+            if len(row.cells) > len(header.cells):
+                message = f"{where} has {len(row.cells)} columns, but {len(header.cells)} are named"
+                raise SectionError("DataPath", message, fix="put quotes around a value that holds the separator")
+            name, label, split, group = (_cell(row, column) for column in columns)
+            if extension(name) not in FORMATS:
+                message = f"{where}: {name[:80]!r} is not the name of an audio, image or text file"
+                raise SectionError("DataPath", message, fix="give each file's path with its extension, and no totals")
+            name = name.replace("\\", "/")
+            root = root or self._root(name)
+            yield Entry(name, _whole(label) or None, _spelt(root / name), 0, self._split(split, where), _whole(group))
+
+    def _root(self, first: str) -> Path:
+        if self.root:
+            require(self.root, "Root", folder=True)
+            return self.root
+        home = self.data_path.parent
+        usual = (home, home / "audio", home.parent / "audio")
+        return next((folder for folder in usual if _exists(_spelt(folder / first))), home)
+
+    def _split(self, cell: str, where: str) -> Split | None:
+        value = _whole(cell).lower()
+        for split, values in ((Split.VALIDATION, self.validation_values), (Split.TEST, self.test_values)):
+            if value in map(str.lower, values):
+                return split
+        usual = next((split for split, words in _USUAL_SPLITS.items() if value in words), None)
+        if usual or not value:
+            return usual
+        if self.validation_values or self.test_values:
+            return Split.LEARN
+        fix = "use train, validation or test, or list the values in ValidationValues and TestValues"
+        raise SectionError("SplitColumn", f"{where}: {cell[:40]!r} is not the name of a set", fix=fix)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", name)).lower()
+
+
+def _cell(row: Row, column: int | None) -> str:
+    return row.cells[column] if column is not None and column < len(row.cells) else ""
+
+
+def _whole(cell: str) -> str:
+    match = _WHOLE_NUMBER.fullmatch(cell)
+    return match[1] if match else unicodedata.normalize("NFC", cell)
+
+
+def _spelt(path: Path) -> Path:
+    """The path as the disk spells it: macOS stores accents apart from their letters, and editors do not."""
+    if str(path).isascii():
+        return path
+    forms = (path, Path(unicodedata.normalize("NFC", str(path))), Path(unicodedata.normalize("NFD", str(path))))
+    return next(filter(_exists, forms), path)
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:
+        return False

@@ -1,0 +1,1 @@
+"""Databases of stored tensors, and writers for the same formats."""

@@ -1,0 +1,213 @@
+"""Writes a set of stimuli, one at a time, in the formats that other tools calibrate from."""
+
+import logging
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from pipeline.data.items import Item, Split
+from pipeline.data.stimuli import Stimuli
+from pipeline.data.tensors.base import has_channels
+from pipeline.errors import DataError
+from pipeline.graph.spec import Array, format_shape
+from pipeline.progress import Progress, silent
+from pipeline.workers import ordered_map
+
+log = logging.getLogger(__name__)
+
+Sample = tuple[Array, ...]
+_OUR_NAMES = re.compile(r"\d{6,}(_\d+)?\.(raw|h5)")
+
+
+@dataclass(frozen=True)
+class Dump:
+    """What to write."""
+
+    stimuli: Stimuli
+    split: Split
+    items: Sequence[Item]
+    channels_last: bool = False
+    relative_paths: bool = False
+    jobs: int = 1
+    progress: Progress = silent
+
+    def samples(self) -> Iterator[Sample]:
+        loaded = ordered_map(lambda item: self.stimuli.load(item, self.split), self.items, self.jobs)
+        for sample in self.progress(loaded, "Writing stimuli", len(self.items)):
+            moved = [self.channels_last and has_channels(array.ndim, len(sample)) for array in sample]
+            yield tuple(np.moveaxis(array, 0, -1) if move else array for array, move in zip(sample, moved, strict=True))
+
+    def even_samples(self) -> Iterator[Sample]:
+        """For the formats that stack them."""
+        first = None
+        for item, sample in zip(self.items, self.samples(), strict=True):
+            layout = " and ".join(f"{format_shape(array.shape)} {array.dtype}" for array in sample)
+            first = first or layout
+            if layout != first:
+                message = f"{item.name} is {layout}, but {self.items[0].name} is {first}, so they cannot be stacked"
+                raise DataError(message, fix="bring them to one size, or use --format hdf5 or list")
+            yield sample
+
+    @property
+    def labels(self) -> Array:
+        return np.array([item.label for item in self.items], np.int64)
+
+
+def write_stimuli(dump: Dump, target: Path, format: str) -> None:
+    """Nothing at `target` changes unless everything could be read and written."""
+    sources = {item.path for split in Split for item in dump.stimuli.listed(split)} - {None}
+    resolved = target.resolve()
+    folders = (resolved, _raw_folder(resolved))
+    if any(path and (path == resolved or path.parent in folders) for path in sources):
+        raise DataError(f"writing {target} would replace the recipe's own data", fix="choose another name")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        WRITERS[format](dump, target)
+    except OSError as error:
+        raise DataError(
+            f"cannot write {target}: {error.strerror or error}", fix="check the path and the disk"
+        ) from error
+
+
+def _write_npz(dump: Dump, target: Path) -> None:
+    names = dump.stimuli.names if len(dump.stimuli.names) > 1 else ("stimuli",)
+    extras = {
+        "labels": dump.labels,
+        "files": np.array([item.name if item.reader.names_files else "" for item in dump.items], str),
+        "counts": np.array(list(dump.stimuli.counts().values()), np.int64),
+    }
+    for name in extras.keys() & set(names):
+        raise DataError(f"an input is named {name}, as another array of the .npz is", fix="use --format hdf5")
+    with _staged(target) as staged, ExitStack() as stack:
+        # An archive takes one member at a time, so the inputs wait on disk.
+        spools = [stack.enter_context(tempfile.TemporaryFile(dir=staged.parent)) for _ in names]
+        sample = tuple(np.empty([size or 0 for size in spec.shape], spec.dtype) for spec in dump.stimuli.specs)
+        for sample in dump.even_samples():
+            for spool, array in zip(spools, sample, strict=True):
+                spool.write(array.tobytes())
+        archive = stack.enter_context(zipfile.ZipFile(staged, "w"))
+        for name, spool, array in zip(names, spools, sample, strict=True):
+            header = {"descr": array.dtype.str, "fortran_order": False, "shape": (len(dump.items), *array.shape)}
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                npy_format.write_array_header_1_0(member, header)
+                spool.seek(0)
+                shutil.copyfileobj(spool, member)
+        for name, array in extras.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                npy_format.write_array(member, array, allow_pickle=False)
+
+
+def _write_calibration_set(dump: Dump, target: Path, raw: bool = False) -> None:
+    with _staged(target) as staged, _hdf5(staged, dump.stimuli.names, dump.labels) as value:
+        if raw:
+            value.attrs["rawData"] = "1"
+        for index, sample in enumerate(dump.samples()):
+            group = value.create_group(str(index))
+            group.attrs["desc"] = dump.items[index].name.encode(errors="replace").decode()
+            for number, array in enumerate(sample):
+                group[str(number)] = np.frombuffer(_raw(array), np.uint8) if raw else array[None]
+
+
+def _write_test_cases(dump: Dump, target: Path) -> None:
+    """An nnpkg test case holds one sample, so a folder gets a file for each, and a single file stacks them."""
+    if target.suffix.lower() not in (".h5", ".hdf5"):
+        with _staged_folder(target) as folder:
+            for index, sample in enumerate(dump.samples()):
+                with _hdf5(folder / f"{index:06}.h5", dump.stimuli.names, dump.labels[index : index + 1]) as value:
+                    for number, array in enumerate(sample):
+                        value.create_dataset(str(number), data=array[None], dtype=_test_case_type(array))
+        return
+    if len(dump.items) > 1:
+        log.warning("the samples are stacked on the batch axis; for a test case each, give --to a folder")
+    with _staged(target) as staged, _hdf5(staged, dump.stimuli.names, dump.labels) as value:
+        for index, sample in enumerate(dump.even_samples()):
+            for number, array in enumerate(sample):
+                shape = (len(dump.items), *array.shape)
+                value.require_dataset(str(number), shape, _test_case_type(array))[index] = array
+
+
+def _write_list(dump: Dump, target: Path, named: bool) -> None:
+    final = _raw_folder(target.absolute())
+    home = Path(final.name) if dump.relative_paths else final
+    if re.search(r"\s", str(home)):
+        log.warning("%s holds white space, which SNPE's and ONE's lists cannot; choose another folder for them", home)
+    names = dump.stimuli.names
+    prefixes = [f"{name}:=" if named and len(names) > 1 else "" for name in names]
+    with _staged(target) as staged, _staged_folder(final) as folder, staged.open("w", encoding="utf-8") as lines:
+        for index, sample in enumerate(dump.samples()):
+            files = [f"{index:06}_{number}.raw" for number in range(len(sample))]
+            for file, array in zip(files, sample, strict=True):
+                (folder / file).write_bytes(_raw(array))
+            lines.write(" ".join(f"{prefix}{home / file}" for prefix, file in zip(prefixes, files, strict=True)) + "\n")
+
+
+def _write_directory(dump: Dump, target: Path) -> None:
+    with _staged_folder(target) as folder:
+        for index, sample in enumerate(dump.samples()):
+            (folder / f"{index:06}.raw").write_bytes(b"".join(map(_raw, sample)))
+
+
+WRITERS: dict[str, Callable[[Dump, Path], None]] = {
+    "npz": _write_npz,
+    "hdf5": _write_calibration_set,
+    "hdf5-raw": lambda dump, target: _write_calibration_set(dump, target, raw=True),
+    "nnpkg": _write_test_cases,
+    "list": lambda dump, target: _write_list(dump, target, named=True),
+    "one-list": lambda dump, target: _write_list(dump, target, named=False),
+    "directory": _write_directory,
+}
+
+
+def _raw(array: Array) -> bytes:
+    return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
+def _raw_folder(listing: Path) -> Path:
+    return listing.parent / f"{listing.stem}_raw"
+
+
+def _test_case_type(array: Array) -> str:
+    """As ONE's own writers store them."""
+    return {"float32": ">f4", "bool": "u1"}.get(array.dtype.name, array.dtype.str)
+
+
+@contextmanager
+def _hdf5(path: Path, names: Sequence[str], labels: Array) -> Iterator[Any]:
+    import h5py
+
+    with h5py.File(path, "w", locking=False) as file:
+        file.create_group("name").attrs.update({str(number): name for number, name in enumerate(names)})
+        if (labels >= 0).any():
+            file["labels"] = labels
+        yield file.create_group("value")
+
+
+@contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    if target.exists() and not target.is_file():
+        raise DataError(f"{target} exists and is not a file", fix="give --to a file's name")
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".quantini-") as scratch:
+        yield Path(scratch) / "file"
+        (Path(scratch) / "file").replace(target)
+
+
+@contextmanager
+def _staged_folder(target: Path) -> Iterator[Path]:
+    """A reader takes every file in the folder, so an earlier dump there is replaced whole."""
+    if target.exists() and not (target.is_dir() and all(_OUR_NAMES.fullmatch(old.name) for old in target.iterdir())):
+        raise DataError(f"{target} exists and holds other files", fix="give --to a new or empty folder")
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".quantini-") as scratch:
+        (new := Path(scratch) / "new").mkdir()
+        yield new
+        if target.exists():
+            target.rename(Path(scratch) / "old")
+        new.rename(target)
