@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,6 @@ from pipeline.engine.scheduler import Scheduler
 from pipeline.model.network import Runner, Tensors
 from pipeline.model.session import Session
 from pipeline.model.stream_samples import frame_samples
-from pipeline.targets.panel import Panel
 
 if TYPE_CHECKING:
     import onnx
@@ -26,6 +26,7 @@ class Job:
     def __init__(self, checked: Checked, scheduler: Scheduler) -> None:
         self.checked = checked
         self.scheduler = scheduler
+        self.panel = checked.panel
         self.float_model = _LateRunner(lambda: self.session(checked.network.model))
         """For single inferences."""
 
@@ -39,14 +40,9 @@ class Job:
         return digest(self.checked.network.model)
 
     @cached_property
-    def panel(self) -> Panel:
-        outputs, budgets = self.checked.stream.scored(self.checked.network.outputs), self.checked.quantization
-        return Panel(outputs, self.checked.targets, budgets.min_sqnr, budgets.max_accuracy_drop)
-
-    @cached_property
     def panel_key(self) -> str:
         """Stands for what is measured, with any label mapping or reference file. Budgets only judge the result."""
-        return digest(self.panel.outputs, self.panel.targets)
+        return digest(self.panel.outputs, [(each.target, replace(each.site, items=())) for each in self.panel.targets])
 
     @cached_property
     def calibration(self) -> SampleSet:

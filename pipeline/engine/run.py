@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -36,6 +37,7 @@ _REPORT_FILE = "report.html"
 _REQUIREMENTS_FILE = "requirements.txt"
 _OWN_FILES = (METRICS.file, MANIFEST.file, PLAN_FILE, EXPORTS_FILE, _REPORT_FILE, _REQUIREMENTS_FILE)
 _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENCV_FOR_THREADS_NUM")
+_ONE_RUN_AT_A_TIME = threading.RLock()  # Notices and thread limits belong to the whole process.
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ logger = logging.getLogger(__name__)
 def run_recipe(recipe: Recipe, options: Options) -> RunResult:
     """Raises QuantiniError where the exit status is 2. Where it is 1, the result has `failures`."""
     locked = read_manifest(options.locked) if options.locked else None
-    with _one_thread_each(), recorded_notices() as notices, ExitStack() as cleanup:
+    with _ONE_RUN_AT_A_TIME, _one_thread_each(), recorded_notices() as notices, ExitStack() as cleanup:
         job = checked_job(recipe, _scheduler(recipe, options, cleanup), options.allow_commands)
         folder = _destination(recipe, options)
         check_destination(job.checked, folder, _OWN_FILES)
