@@ -41,39 +41,52 @@ def _gemm_factors(node: ir.Node, editor: Editor) -> None:
     total.name = name
 
 
-def _initial_state(node: ir.Node, editor: Editor) -> None:
-    states = [5, 6] if node.op_type == "LSTM" else [5]
-    missing = [index for index in states if operand(node, index) is None]
+def _recurrent_defaults(node: ir.Node, editor: Editor) -> None:
     recurrence = constant(node.inputs[2])
-    if not missing or recurrence is None:
+    if recurrence is None:
         return
-    zeros = _zero_state(node, editor, directions=recurrence.shape[0], width=recurrence.shape[2])
-    node.resize_inputs(max(len(node.inputs), states[-1] + 1))
-    for index in missing:
-        node.replace_input_with(index, zeros)
-
-
-def _zero_state(node: ir.Node, editor: Editor, directions: int, width: int) -> ir.Value:
-    name, data = f"{node_key(node)}/initial", required(node, 0)
+    sizes = _Sizes(node, editor)
     batch_axis = 0 if attribute(node, "layout", 0) else 1  # The same in the input and in the state.
-    others = [directions, width]
-    if (batch := size_along(data, batch_axis)) is not None:
-        return editor.initializer(node, name, np.zeros(np.insert(others, batch_axis, batch), np.float32))
+    states = [5, 6] if node.op_type == "LSTM" else [5]
+    node.resize_inputs(max(len(node.inputs), states[-1] + 1))
+    if missing := [index for index in states if node.inputs[index] is None]:
+        shape = [sizes.fixed(recurrence.shape[0]), sizes.fixed(recurrence.shape[2])]
+        shape.insert(batch_axis, sizes.along(batch_axis))
+        zeros = sizes.add("ConstantOfShape", [sizes.add("Concat", shape, axis=0)], ir.DataType.FLOAT)
+        for index in missing:
+            node.replace_input_with(index, zeros)
+    # Without sequence lengths, tract hands this form of GRU to a kernel that knows only float32.
+    if attribute(node, "linear_before_reset", 0) and node.inputs[4] is None:
+        lengths = sizes.add("Expand", [sizes.along(1 - batch_axis), sizes.along(batch_axis)])
+        node.replace_input_with(4, sizes.add("Cast", [lengths], ir.DataType.INT32, to=int(ir.DataType.INT32)))
 
-    def sizes(operator: str, inputs: list[ir.Value], **attributes: int) -> ir.Value:
-        value = editor.insert(node, operator, inputs, f"{name}/{operator}", attributes)
-        value.type, value.shape = ir.TensorType(ir.DataType.INT64), None
+
+class _Sizes:
+    """Arithmetic on the sizes of a node's first input."""
+
+    def __init__(self, node: ir.Node, editor: Editor) -> None:
+        self._node = node
+        self._editor = editor
+
+    def fixed(self, size: int) -> ir.Value:
+        return self._editor.initializer(self._node, f"{node_key(self._node)}/size", np.array([size], np.int64))
+
+    def along(self, axis: int) -> ir.Value:
+        data = required(self._node, 0)
+        size = size_along(data, axis)
+        if size is not None and size > 0:
+            return self.fixed(size)
+        return self.add("Gather", [self.add("Shape", [data]), self.fixed(axis)])
+
+    def add(
+        self, operator: str, inputs: list[ir.Value], dtype: ir.DataType = ir.DataType.INT64, **attributes: int
+    ) -> ir.Value:
+        value = self._editor.insert(self._node, operator, inputs, f"{node_key(self._node)}/{operator}", attributes)
+        value.type, value.shape = ir.TensorType(dtype), None
         return value
-
-    parts = [editor.initializer(node, f"{name}/size", np.array([size], np.int64)) for size in others]
-    axis = editor.initializer(node, f"{name}/axis", np.array([batch_axis], np.int64))
-    parts.insert(batch_axis, sizes("Gather", [sizes("Shape", [data]), axis]))
-    zeros = sizes("ConstantOfShape", [sizes("Concat", parts, axis=0)])
-    zeros.type = ir.TensorType(ir.DataType.FLOAT)
-    return zeros
 
 
 _REWRITES: dict[str, Callable[[ir.Node, Editor], None]] = {
     "Gemm": _gemm_factors,
-    **dict.fromkeys(["GRU", "LSTM", "RNN"], _initial_state),
+    **dict.fromkeys(["GRU", "LSTM", "RNN"], _recurrent_defaults),
 }

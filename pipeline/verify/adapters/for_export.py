@@ -1,0 +1,32 @@
+"""One of Quantini's own exports, such as the C one, run through its exporter."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+import pipeline
+from pipeline.export.c import sections  # noqa: F401  Registers the type.
+from pipeline.graph.registry import Role, section_types
+from pipeline.quant.storage import load_plan
+
+
+def version(options: dict[str, Any]) -> str:
+    return pipeline.__version__
+
+
+def load(model: str, feeds: dict[str, Any], outputs: list[str], options: dict[str, Any]) -> Any:
+    """The export stands for `model`, and returns those of `outputs` that it can reach."""
+    exporter: Any = TypeAdapter(section_types(Role.EXPORT)[options["type"]]).validate_python(options["keys"])
+    plan = load_plan(Path(options["plan"]).read_bytes())
+    probes = [name for name in outputs if name not in {value.name for value in plan.model.graph.output}]
+    runner = exporter.load(plan, Path(options["folder"]), Path(tempfile.mkdtemp()), probes)
+    if runner is None:
+        raise ImportError("the export cannot be built here")
+
+    def run(inputs: dict[str, Any]) -> dict[str, Any]:
+        (results,) = runner.run([inputs])
+        return {name: results[name] for name in outputs if name in results}
+
+    return run

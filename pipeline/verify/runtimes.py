@@ -1,0 +1,95 @@
+"""The runtimes that an export can be verified on."""
+
+import importlib.util
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+ADAPTERS = Path(__file__).with_name("adapters")
+
+
+class Form(StrEnum):
+    """The number format of a model, or of a runtime's arithmetic."""
+
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    INT8 = "int8"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    adapter: Path
+    """A script with `version` and `load`: see the `adapters` package."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values for the adapter."""
+    packages: tuple[str, ...] = ()
+    install: str = ""
+    """What to do when a package or the device is missing."""
+    forms: frozenset[Form] = frozenset(Form)
+    """The models that it takes."""
+    computes_half: bool = False
+    """Whether it may compute a float32 model in half floats."""
+    takes_int16: bool = True
+    takes_any_model: bool = True
+    """False where it runs the export alone, so that a node cannot be tried in isolation."""
+    reaches_inside: bool = True
+    """Whether it can return inner tensors."""
+    keeps_shapes: bool = True
+    stays_loaded: bool = True
+    """False where each run is a new process, which cannot leak."""
+    interpreter: Path | None = None
+
+    def missing_packages(self) -> list[str]:
+        return [] if self.interpreter else [name for name in self.packages if not importlib.util.find_spec(name)]
+
+    def with_options(self, **options: Any) -> "Runtime":
+        return replace(self, options={**self.options, **options})
+
+
+_EXTRA = "pip install 'quantini[runtimes]'"
+_FLOAT_ONLY = frozenset({Form.FLOAT32})
+
+_ONNXRUNTIME = Runtime("onnxruntime", ADAPTERS / "for_onnxruntime.py", install="pip install onnxruntime")
+_TRACT = Runtime("tract", ADAPTERS / "for_tract.py", packages=("tract",), install=_EXTRA, takes_int16=False)
+_NCNN = Runtime(
+    "ncnn",
+    ADAPTERS / "for_ncnn.py",
+    packages=("ncnn", "pnnx"),
+    install=f"{_EXTRA} && pip install --no-deps pnnx",
+    forms=_FLOAT_ONLY,
+    computes_half=platform.machine().lower() not in {"x86_64", "amd64"},
+    keeps_shapes=False,
+)
+
+RUNTIMES: dict[str, Runtime] = {
+    runtime.name: runtime
+    for runtime in (
+        _ONNXRUNTIME,
+        replace(_ONNXRUNTIME, name="onnxruntime-unoptimized", options={"optimize": False}),
+        replace(_ONNXRUNTIME, name="onnxruntime-other", install="install numpy and onnxruntime for that interpreter"),
+        _TRACT,
+        replace(_TRACT, name="tract-f16", options={"half": True}, forms=_FLOAT_ONLY, computes_half=True),
+        _NCNN,
+        replace(
+            _NCNN,
+            name="ncnn-vulkan",
+            options={"use_vulkan_compute": True},
+            install=f"{_NCNN.install}; without a GPU, apt install mesa-vulkan-drivers libvulkan1",
+            computes_half=True,
+        ),
+        Runtime("openvino", ADAPTERS / "for_openvino.py", packages=("openvino",), install=_EXTRA),
+        Runtime(
+            "c",
+            ADAPTERS / "for_export.py",
+            install="install a C compiler and make",
+            forms=frozenset({Form.INT8}),
+            takes_any_model=False,
+            keeps_shapes=False,
+        ),
+        Runtime("command", ADAPTERS / "for_command.py", install="check the Command key", stays_loaded=False),
+    )
+}

@@ -1,0 +1,193 @@
+"""The `[verify.NAME]` section."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from pipeline.errors import QuantiniError, SectionError, SizeError, did_you_mean
+from pipeline.export.base import Exporter
+from pipeline.graph.registry import Role, Section, section
+from pipeline.graph.spec import format_shape
+from pipeline.model.network import Network
+from pipeline.quant.request import Capabilities
+from pipeline.quant.settings import Override, Precision, Profile, Quantization
+from pipeline.verify.runtimes import RUNTIMES, Runtime
+from pipeline.verify.sizes import parse_size, size_problems
+
+_Decibels = Annotated[float, Field(ge=0, le=300)]
+
+# A key that no listed runtime reads would be a switch that silently does nothing.
+_READERS = {
+    "Interpreter": ("onnxruntime-other",),
+    "Command": ("command",),
+    **dict.fromkeys(["Fp16Packed", "Fp16Storage", "Fp16Arithmetic"], ("ncnn", "ncnn-vulkan")),
+}
+
+
+@section()
+class Verify(Section):
+    """Runs an export on real runtimes and names the first tensor that departs, in a section named `[verify.NAME]`."""
+
+    ROLE: ClassVar[Role] = Role.VERIFY
+
+    export: str | None = None
+    """The NAME of an `[export.NAME]` section. Unset: the recipe's only export."""
+    runtimes: Annotated[tuple[str, ...], Field(min_length=1)] = ("onnxruntime-unoptimized", "onnxruntime")
+    """The first is the reference: `onnxruntime`, `onnxruntime-unoptimized`, `onnxruntime-other`, `tract`, `tract-f16`,
+    `ncnn`, `ncnn-vulkan`, `openvino`, `c` or `command`. `onnxruntime:CUDA` picks an execution provider."""
+    samples: Annotated[int, Field(ge=1)] = 8
+    """How many inputs to compare on."""
+    sizes: tuple[str, ...] = ()
+    """Input sizes to try beside the recipe's own, such as `3x32x32 3x33x33`; the batch axis is optional, and commas
+    join the sizes of several inputs. Samples are cut or repeated to fit."""
+    min_sqnr: _Decibels | None = None
+    """The least SQNR of an output against the reference's, in dB. Unset: to suit the precision."""
+    min_node_sqnr: _Decibels | None = None
+    """The least SQNR of one float node's result, given the same inputs. Unset: to suit the precision."""
+    max_steps: Annotated[int, Field(ge=0)] = 2
+    """The most 8-bit steps by which one quantized node's result may differ, given the same inputs."""
+    repeats: Annotated[int, Field(ge=0, le=1_000_000)] = 400
+    """The most runs over which memory is watched; 0 skips the leak test."""
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 60
+    """The seconds after which loading or running a model counts as a hang."""
+    interpreter: Path | None = None
+    """For `onnxruntime-other`, a Python that has NumPy and ONNX Runtime 1.15 or later. Needs `--allow-commands`."""
+    command: tuple[str, ...] = ()
+    """For `command`, a program and its arguments, run in the recipe's folder without a shell. `{inputs}` and
+    `{outputs}` stand for folders of raw files, `{model}` for an ONNX file and `{export}` for the export's folder.
+    Needs `--allow-commands`."""
+    fp16_packed: bool | None = None
+    """ncnn's `use_fp16_packed`. Unset: ncnn's default, which is on."""
+    fp16_storage: bool | None = None
+    """ncnn's `use_fp16_storage`. Unset: ncnn's default, which is on."""
+    fp16_arithmetic: bool | None = None
+    """ncnn's `use_fp16_arithmetic`. Unset: ncnn's default, which is on."""
+
+    def __post_init__(self) -> None:
+        listed = [_base_name(word) for word in self.runtimes]
+        if repeated := [word for word in self.runtimes if list(map(str.lower, self.runtimes)).count(word.lower()) > 1]:
+            raise SectionError("Runtimes", f"{repeated[0]} is listed twice", fix="list each runtime once")
+        for key, readers in _READERS.items():
+            given = getattr(self, re.sub(r"(?<=.)(?=[A-Z])", "_", key).lower()) not in (None, ())
+            if given and not set(readers) & set(listed):
+                message = f"{key} would do nothing: no listed runtime reads it"
+                raise SectionError(key, message, fix=f"add {' or '.join(readers)} to Runtimes, or remove {key}")
+            if not given and len(readers) == 1 and readers[0] in listed:
+                raise SectionError("Runtimes", f"{readers[0]} needs the key {key}", fix=f"set {key}")
+        if self.command and not any("{outputs}" in word for word in self.command):
+            message = "the command is not told where to write its results"
+            raise SectionError("Command", message, fix="add the arguments {inputs} {outputs}")
+        for size in self.sizes:
+            parse_size(size)
+
+    def export_name(self, exports: Mapping[str, Exporter]) -> str:
+        if self.export is None and len(exports) == 1:
+            return next(iter(exports))
+        if self.export is None or self.export not in exports:
+            message = f"there is no [export.{self.export}]" if self.export else "Export must say which export to verify"
+            fix = did_you_mean(self.export or "", exports) or f"set Export to one of: {', '.join(exports)}"
+            raise SectionError("Export", message, fix=fix)
+        return self.export
+
+    def c_export_name(self, exports: Mapping[str, Exporter]) -> str | None:
+        """The export that the runtime `c` runs."""
+        return next((name for name in (self.export_name(exports), *exports) if exports[name].TYPE == "C"), None)
+
+    def listed_runtimes(self) -> list[Runtime]:
+        return [self._runtime(word) for word in self.runtimes]
+
+    def capabilities(self, quantization: Quantization, overrides: Sequence[Override]) -> Capabilities | None:
+        """Keeps budgets from lifting tensors to 16 bits where a listed runtime could not load the result.
+
+        A recipe that asks for 16 bits itself gets them, and the runtime's refusal as a finding.
+        """
+        asked = Profile.INT16_ACTIVATIONS in quantization.profile or any(
+            override.precision is Precision.INT16 for override in overrides
+        )
+        loadable = all(runtime.takes_int16 for runtime in self.listed_runtimes())
+        return None if asked or loadable else Capabilities(int16_activations=False)
+
+    def check(self, network: Network, exports: Mapping[str, Exporter], allow_commands: bool) -> list[SectionError]:
+        """Everything that would stop this verification, found before calibration."""
+        problems = [*self._export_problems(exports), *self._size_problems(network)]
+        named = {"Interpreter": [str(self.interpreter)] if self.interpreter else [], "Command": list(self.command)}
+        if not allow_commands:
+            fix = "pass --allow-commands if you trust this recipe"
+            problems += [
+                SectionError(key, f"the recipe would run: {shlex.join(words)}", fix=fix)
+                for key, words in named.items()
+                if words
+            ]
+        usable = (runtime for runtime in self.listed_runtimes() if allow_commands or not runtime.interpreter)
+        return problems + [problem for runtime in usable for problem in self._absence(runtime)]
+
+    def _runtime(self, word: str) -> Runtime:
+        name, provider = _base_name(word), word.partition(":")[2]
+        runtime = replace(RUNTIMES[name], name=f"{name}:{provider}" if provider else name)
+        if provider:
+            runtime = runtime.with_options(provider=provider)
+            if not provider.lower().startswith("cpu"):  # Accelerators often run float32 models at less precision.
+                runtime = replace(runtime, computes_half=True, install="use a provider that runs the whole model")
+        if name in _READERS["Interpreter"]:
+            return replace(runtime, interpreter=self.interpreter)
+        if name in _READERS["Command"]:
+            any_model = any("{model}" in word for word in self.command)
+            return replace(runtime, takes_any_model=any_model, reaches_inside=any_model)
+        if name in _READERS["Fp16Packed"]:
+            switches = {"packed": self.fp16_packed, "storage": self.fp16_storage, "arithmetic": self.fp16_arithmetic}
+            runtime = runtime.with_options(**{f"use_fp16_{k}": on for k, on in switches.items() if on is not None})
+            return replace(runtime, computes_half=runtime.computes_half and set(switches.values()) != {False})
+        return runtime
+
+    def _export_problems(self, exports: Mapping[str, Exporter]) -> Iterator[SectionError]:
+        try:
+            c_export = self.c_export_name(exports)
+        except SectionError as error:
+            yield error
+            return
+        reference, *others = self.listed_runtimes()
+        if c_export is None and any(runtime.name == "c" for runtime in (reference, *others)):
+            yield SectionError("Runtimes", "c needs a C export", fix="add [export.c] with Type=C")
+        for other in others:
+            if not reference.forms & other.forms:
+                message = f"no model runs on both {reference.name} and {other.name}"
+                yield SectionError("Runtimes", message, fix="list onnxruntime first, as the reference")
+
+    def _size_problems(self, network: Network) -> Iterator[SectionError]:
+        fixed = [runtime.name for runtime in self.listed_runtimes() if runtime.name == "c"]
+        if self.sizes and fixed:
+            sizes = ", ".join(format_shape(spec.shape) for spec in network.inputs.values())
+            yield SizeError("Sizes", f"a C export takes only {sizes}", fix="try sizes in a section without c")
+        for size in self.sizes:
+            yield from size_problems(size, network)
+
+    def _absence(self, runtime: Runtime) -> Iterator[SectionError]:
+        if missing := runtime.missing_packages():
+            message = f"{runtime.name} needs {' and '.join(missing)}, which is not installed"
+            yield SectionError("Runtimes", message, fix=runtime.install)
+        elif runtime.interpreter or {"provider", "use_vulkan_compute"} & runtime.options.keys():
+            from pipeline.verify.child import Child
+
+            try:
+                with Child(runtime, self.timeout) as child:
+                    child.start()
+            except QuantiniError as error:
+                key = "Interpreter" if runtime.interpreter else "Runtimes"
+                yield SectionError(key, error.problems[0].message, fix=error.problems[0].fix)
+
+
+def _base_name(word: str) -> str:
+    name, colon, provider = word.partition(":")
+    name = name.lower()
+    if name not in RUNTIMES:
+        fix = "separate the runtimes with spaces only" if "," in name else did_you_mean(name, RUNTIMES)
+        notes = [f"the runtimes are {', '.join(RUNTIMES)}"]
+        raise SectionError("Runtimes", f"there is no runtime {name}", fix=fix, notes=notes)
+    if colon and not (provider and name.startswith("onnxruntime")):
+        raise SectionError("Runtimes", f"{word} names no provider of ONNX Runtime", fix="write it as onnxruntime:CUDA")
+    return name
