@@ -10,39 +10,40 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 if sys.platform != "win32":
     import fcntl
 
 
-@dataclass
-class Turn:
-    """One job's passage through the gate."""
+class Crowded(BaseException):
+    """The machine did not fall quiet in time. No handler on the way should take this for a fault of the job."""
 
+
+@dataclass
+class _Turn:
     lock: BinaryIO
-    waited: float = 0.0
-    """Seconds spent waiting for other jobs."""
+    patience: float
     exclusive: bool = False
 
 
-_turn: Turn | None = None
+_turn: _Turn | None = None
 
 
 @contextmanager
-def working(lock_file: Path, timeout: float) -> Iterator[Turn]:
-    """Work beside other jobs. After `timeout` seconds, not counting waits, SIGALRM ends this process; 0 is never.
+def working(lock_file: Path, timeout: float = 0, patience: float = 0) -> Iterator[None]:
+    """Work beside other jobs, on the main thread. For both limits, in seconds, 0 is none.
 
-    The signal's default action needs no Python, so it also ends a job that is stuck in native code.
+    After `timeout`, not counting waits, SIGALRM ends the process: its default action needs no Python, so it also
+    ends a job that is stuck in native code. `alone` raises Crowded after waiting for `patience`.
     """
     global _turn
-    with lock_file.open("ab") as lock:
-        _turn = Turn(lock)
+    with lock_file.open("a+b") as lock:
+        _turn = _Turn(lock, patience)
         try:
             _acquire(_turn, exclusive=False)
             signal.setitimer(signal.ITIMER_REAL, timeout)
-            yield _turn
+            yield
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             _turn = None
@@ -50,7 +51,7 @@ def working(lock_file: Path, timeout: float) -> Iterator[Turn]:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Wait until no other job of the sweep works on this machine, and keep it so."""
+    """Wait until no other job works on this machine, and keep it so."""
     turn = _turn
     if turn is None or turn.exclusive:
         yield
@@ -62,11 +63,19 @@ def alone() -> Iterator[None]:
         _acquire(turn, exclusive=False)
 
 
-def _acquire(turn: Turn, *, exclusive: bool) -> None:
+def _acquire(turn: _Turn, *, exclusive: bool) -> None:
     left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
-    start = perf_counter()
-    fcntl.flock(turn.lock, fcntl.LOCK_UN)  # Two jobs that each kept their shared lock would wait for ever.
-    fcntl.flock(turn.lock, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-    turn.waited += perf_counter() - start
-    turn.exclusive = exclusive
-    signal.setitimer(signal.ITIMER_REAL, left)
+    signal.signal(signal.SIGALRM, _give_up)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, turn.patience if exclusive else 0)
+        fcntl.flock(turn.lock, fcntl.LOCK_UN)  # Two jobs that each kept their shared lock would wait for ever.
+        fcntl.flock(turn.lock, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+        turn.exclusive = exclusive
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, left)
+
+
+def _give_up(number: int, frame: object) -> NoReturn:
+    raise Crowded

@@ -103,11 +103,12 @@ def arena(blocks: Sequence[Mapping[str, Any]]) -> Plot:
     unit, scale = ("KiB", 1024) if top > 4096 else ("bytes", 1)
     ticks = tuple(each for each in linear_axis([0, max(steps, 5)]).ticks if each <= steps)
     plot = Plot("The arena", Axis(0, steps, ticks, "step"), linear_axis([0, top / scale], f"offset, {unit}"), WIDE, 260)
-    for index, block in enumerate(blocks):
+    for block in blocks:
+        style = plot.legend.setdefault(block["kind"], series(len(plot.legend) + 1))
         left, upper = plot.at(block["first"], (block["offset"] + block["bytes"]) / scale)
         right, lower = plot.at(block["last"] + 1, block["offset"] / scale)
         tip = f"{block['name']}: {size(block['bytes'])} at offset {block['offset']:,}"
-        plot.box(left + 1, upper, right - left - 2, max(lower - upper - 1, 1), f"block {series(1 + index % 3)}", tip, 3)
+        plot.box(left + 1, upper, right - left - 2, max(lower - upper - 1, 1), f"block {style}", tip, 3)
         if lower - upper > 17 and right - left > 44:
             plot.text(left + 6, upper + 13, shorten(block["name"], int((right - left - 10) / 6)), "small ink", tip)
     return plot

@@ -1,6 +1,7 @@
 """Fills the templates. Autoescaping is on and nothing is marked safe, so users' text stays text."""
 
 import math
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,16 @@ MISSING = "\N{EN DASH}"
 INFINITE_DB = 200
 
 
+@dataclass(frozen=True)
+class Cell:
+    """Of a sortable table."""
+
+    text: str
+    style: str = ""
+    value: float | None = None
+    link: str = ""
+
+
 def fill(template: str, **values: Any) -> str:
     page = _environment().get_template(template).render(values)
     return page.encode(errors="backslashreplace").decode()  # A file's name need not be valid Unicode.
@@ -20,6 +31,10 @@ def fill(template: str, **values: Any) -> str:
 
 def number(value: float | None, decimals: int = 1, sign: str = "") -> str:
     return MISSING if value is None else f"{value:{sign}z,.{decimals}f}"
+
+
+def percent(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.1f}%"
 
 
 def decibels(value: float | None) -> str:
@@ -56,6 +71,8 @@ def _environment() -> Environment:
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {each.__name__: each for each in (number, decibels, duration, size, significant, shorten)}
+    environment.filters |= {
+        each.__name__: each for each in (number, percent, decibels, duration, size, significant, shorten)
+    }
     environment.globals["version"] = __version__
     return environment

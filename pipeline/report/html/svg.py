@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 
 from pipeline.report.html.page import significant
@@ -70,8 +70,14 @@ def linear_axis(values: Sequence[float], title: str = "", spell: Callable[[float
     return Axis(ticks[0], ticks[-1], ticks, title, spell=spell)
 
 
-def positive_axis(values: Sequence[float], title: str, spell: Callable[[float], str] = significant) -> Axis:
-    """Logarithmic where `values` span more than a decade."""
+def positive_axis(values: Sequence[float], title: str, spell: Callable[[float], str], kilo: int = 1) -> Axis:
+    """Logarithmic where `values` span more than a decade. Ticks are round in the power of `kilo` that fits."""
+    unit = kilo ** int(math.log(max(min(values), 1), kilo)) if kilo > 1 else 1
+    axis = _positive_axis([each / unit for each in values], title, spell)
+    return replace(axis, low=axis.low * unit, high=axis.high * unit, ticks=tuple(each * unit for each in axis.ticks))
+
+
+def _positive_axis(values: Sequence[float], title: str, spell: Callable[[float], str]) -> Axis:
     low, high = min(values), max(values)
     if low <= 0 or high < 10 * low:
         return linear_axis(values, title, spell)

@@ -1,0 +1,113 @@
+"""Where jobs run: in local processes, or on a Dask cluster. Either way each runs in a Child."""
+
+import json
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from typing import Any, Protocol
+
+from pipeline.engine.formats import from_json
+from pipeline.engine.sweep.child import Child, encode
+from pipeline.engine.sweep.order import Answer, Order
+from pipeline.engine.sweep.rows import Status
+from pipeline.errors import QuantiniError
+
+_CONNECT_SECONDS = 15
+_MOST_SUBMITTED = 4096
+
+
+class Pool(Protocol):
+    def answers(self, orders: Iterable[Order]) -> Iterator[tuple[Order, Answer]]:
+        """One for each order, as they finish."""
+
+    def close(self) -> None: ...
+
+
+class LocalPool:
+    def __init__(self, module: str, workers: int) -> None:
+        self._children = [Child(module) for _ in range(workers)]
+        self._threads = ThreadPoolExecutor(workers)
+
+    def answers(self, orders: Iterable[Order]) -> Iterator[tuple[Order, Answer]]:
+        waiting, idle = iter(orders), self._children[::-1]
+        busy: dict[Future[Answer], tuple[Order, Child]] = {}
+        while True:
+            for order in islice(waiting, len(idle)):
+                child = idle.pop()
+                busy[self._threads.submit(child.ask, order)] = order, child
+            if not busy:
+                return
+            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+                order, child = busy.pop(future)
+                idle.append(child)
+                yield order, future.result()
+
+    def close(self) -> None:
+        for child in self._children:
+            child.interrupt()
+        self._threads.shutdown()
+        for child in self._children:
+            child.stop()
+
+
+class DaskPool:
+    """A client of a running scheduler. It starts no scheduler or worker, and listens on nothing."""
+
+    def __init__(self, module: str, address: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise QuantiniError("--scheduler needs Dask", fix="install Quantini's [cluster] extra") from error
+        fix = "give the address that `dask scheduler` printed, such as tcp://127.0.0.1:8786"
+        # Given no address, Dask would start a cluster of its own; and inproc:// looks up this host's outside address.
+        if not address.strip() or address.strip().startswith("inproc"):
+            raise QuantiniError(f"--scheduler {address!r} names no scheduler", fix=fix)
+        self._module, self._address = module, address
+        try:
+            self._client: Any = Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise QuantiniError(f"cannot reach a Dask scheduler at {address}: {error}", fix=fix) from error
+
+    def answers(self, orders: Iterable[Order]) -> Iterator[tuple[Order, Answer]]:
+        from distributed import as_completed
+
+        waiting, submitted = iter(orders), {}
+        finishing = as_completed(loop=self._client.loop)
+
+        def submit(count: int) -> None:
+            for order in islice(waiting, count):
+                future = self._client.submit(quantini_job, self._module, encode(order), pure=False)
+                submitted[future] = order
+                finishing.add(future)
+
+        submit(_MOST_SUBMITTED)
+        for future in finishing:
+            order = submitted.pop(future)
+            yield order, self._answer(future, order)
+            future.release()
+            submit(1)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _answer(self, future: Any, order: Order) -> Answer:
+        from distributed import KilledWorker
+
+        try:
+            return from_json(Answer, json.loads(future.result()), "a worker's answer")
+        except KilledWorker:
+            return order.failure(Status.CRASHED, "every Dask worker that took this job was lost")
+        except Exception as error:
+            fix = "check the cluster and that its workers have Quantini; the same command then resumes the sweep"
+            message = f"the cluster at {self._address} cannot run a job: {type(error).__name__}: {error}"
+            raise QuantiniError(message, fix=fix) from error
+
+
+_of_this_thread = threading.local()
+
+
+def quantini_job(module: str, order: bytes) -> bytes:
+    """A Dask task. Each of a worker's threads keeps its Child from one to the next."""
+    child = vars(_of_this_thread).setdefault(module, Child(module))
+    return encode(child.ask(from_json(Order, json.loads(order), "a sweep's order")))

@@ -1,0 +1,133 @@
+"""What a sweep keeps of each job. `results.json` is a SweepResult, field for field, plus `format`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from pipeline.engine.digest import digest
+from pipeline.engine.formats import Format, from_json, to_json
+from pipeline.engine.latency import Latency
+from pipeline.engine.manifest import Manifest
+from pipeline.engine.result import ExportResult, Json, RunResult
+
+RESULTS = Format("results.json", 1)
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    MISSED = "missed"
+    """The run finished, but missed a budget, limit or verification."""
+    FAILED = "failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed out"
+
+    @property
+    def finished(self) -> bool:
+        return self in (Status.PASSED, Status.MISSED)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One model's headline figures. Shares are in percent, and None was not measured."""
+
+    accuracy: float | None = None
+    f1: float | None = None
+    agreement: float | None = None
+    sqnr_db: float | None = None
+    """At the worst output."""
+    sqnr_margin: float = 0
+    """Half the width of its 95% interval."""
+    samples: int | None = None
+    """How many labelled samples the accuracy rests on."""
+    flips: int | None = None
+    """How many of them only one of this model and the float model gets right."""
+    bytes: int | None = None
+    ram_bytes: int | None = None
+    latency: Latency | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    values: Mapping[str, str]
+    status: Status
+    reason: str = ""
+    folder: str = ""
+    """The job's run, from the sweep's folder; empty if it has none."""
+    float: Measurement = field(default_factory=Measurement)
+    exports: Mapping[str, Measurement] = field(default_factory=dict)
+    """By name. A second Target's figures stand under `NAME [SECTION]`."""
+    basis: str = ""
+    """A hash of the float model and the scored samples."""
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    recipe: str
+    names: tuple[str, ...]
+    """What was varied."""
+    rows: tuple[Row, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(row.status is Status.PASSED for row in self.rows)
+
+    @property
+    def exports(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row.exports))
+
+    def to_json(self) -> dict[str, Any]:
+        head = {"format": RESULTS.version, "passed": self.passed, "recipe": self.recipe, "names": self.names}
+        return head | {"rows": [to_json(Row, row) for row in self.rows]}
+
+
+def read_sweep(path: Path) -> SweepResult:
+    return from_json(SweepResult, RESULTS.read(path), path)
+
+
+def row_of(result: RunResult, manifest: Manifest, values: Mapping[str, str], folder: str) -> Row:
+    targets = [target for export in result.exports.values() for target in export.targets.values()]
+    reference = _scores(targets[0], "float") if targets else Measurement()
+    return Row(
+        values,
+        Status.PASSED if result.passed else Status.MISSED,
+        "\n".join(result.failures),
+        folder,
+        replace(reference, bytes=result.float.bytes, latency=result.float.latency),
+        {name: each for export in result.exports.items() for name, each in _measurements(*export)},
+        digest(manifest.model, manifest.data.scored, reference.accuracy)[:16],
+    )
+
+
+def _measurements(name: str, export: ExportResult) -> Iterator[tuple[str, Measurement]]:
+    first, *others = list(export.targets.items()) or [("", {})]
+    scores = _scores(first[1], "export") if first[1] else Measurement()
+    outputs = [each for each in export.outputs.values() if each.get("sqnr_db") is not None]
+    worst = min(outputs, key=lambda each: (each.get("integer", False), each["sqnr_db"]), default={})
+    ends = [end for end in worst.get("sqnr_db_ci") or () if end is not None] or [0]
+    yield (
+        name,
+        replace(
+            scores,
+            agreement=worst.get("agreement") if scores.agreement is None else scores.agreement,
+            sqnr_db=worst.get("sqnr_db"),
+            sqnr_margin=(max(ends) - min(ends)) / 2,
+            bytes=export.facts.get("flash_bytes", export.bytes),
+            ram_bytes=export.facts.get("ram_bytes"),
+            latency=export.latency,
+        ),
+    )
+    for section, target in others:
+        yield f"{name} [{section}]", _scores(target, "export")
+
+
+def _scores(target: Json, side: str) -> Measurement:
+    own, pair = target[side], target["comparison"] if side == "export" else {}
+    return Measurement(
+        accuracy=own.get("top1", own.get("accuracy")),
+        f1=own.get("macro_f1"),
+        agreement=pair.get("agreement"),
+        samples=target.get("labelled_samples") or None,
+        flips=pair["lost"] + pair["gained"] if "lost" in pair else None,
+    )
