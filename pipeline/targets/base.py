@@ -27,6 +27,10 @@ class Item(Protocol):
     @property
     def path(self) -> Path | None: ...
 
+    @property
+    def window(self) -> tuple[int, int] | None:
+        """The first sample and the length, where this is a piece of the recording at `path`."""
+
 
 @dataclass(frozen=True)
 class Site:

@@ -40,3 +40,13 @@ class PairedFiles:
             return []
         notes = [f"and {len(problems) - 1} more files have such a fault"] if problems[1:] else []
         return [SectionError(self.key, problems[0].message, notes=notes, fix=problems[0].fix)]
+
+
+def window_seconds(item: Item) -> tuple[float, float] | None:
+    """The start and the duration of an item that is a piece of a recording: paired files describe the whole."""
+    if not item.window:
+        return None
+    import soundfile
+
+    rate = soundfile.info(item.path).samplerate
+    return item.window[0] / rate, item.window[1] / rate

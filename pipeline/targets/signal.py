@@ -16,7 +16,7 @@ from pipeline.graph.spec import Array, format_shape
 from pipeline.targets.base import Item, Json, Site, Tally, Target, given
 from pipeline.targets.budget import Verdict, at_least_db, at_most, near_ideal
 from pipeline.targets.fidelity import Fidelity, inner
-from pipeline.targets.paired import PairedFiles
+from pipeline.targets.paired import PairedFiles, window_seconds
 from pipeline.targets.statistics import Mean, decibels
 
 _Number: TypeAlias = Annotated[float, Field(allow_inf_nan=False)]
@@ -132,7 +132,7 @@ class _SignalTally:
             signals = {name: self._waveform(each) for name, each in signals.items()}
         if self._target.reference:
             path = PairedFiles("Reference", self._target.reference, _EXTENSIONS).find(item)
-            signals = self._aligned(signals, path, rate)
+            signals = self._aligned(signals, _read_reference(path, rate, window_seconds(item)), path, rate)
             self._float.add(signals["reference"], signals["float"])
         self._export.add(signals.get("reference", signals["float"]), signals["export"])
         if rate and len(self._audio) < _CLIPS:
@@ -162,8 +162,8 @@ class _SignalTally:
         frames = tensor.reshape(len(tensor), -1, tensor.shape[-1] if tensor.ndim > 1 else 1)
         return frames.swapaxes(0, 1).reshape(frames.shape[1], -1)
 
-    def _aligned(self, signals: dict[str, Array], path: Path, rate: int | None) -> dict[str, Array]:
-        wanted, output = _read_reference(path, rate), signals["float"]
+    def _aligned(self, signals: dict[str, Array], wanted: Array, path: Path, rate: int | None) -> dict[str, Array]:
+        output = signals["float"]
         if not rate:
             if wanted.squeeze().shape == output.squeeze().shape:
                 return signals | {"reference": wanted.reshape(output.shape)}
@@ -179,7 +179,7 @@ class _SignalTally:
         raise DataError(sizes, fix="references must have the output's size, and be longer than Delay")
 
 
-def _read_reference(path: Path, rate: int | None) -> Array:
+def _read_reference(path: Path, rate: int | None, window: tuple[float, float] | None) -> Array:
     """An array as stored, or audio as (channels, samples) at `rate`."""
     import soundfile
     import soxr
@@ -188,7 +188,9 @@ def _read_reference(path: Path, rate: int | None) -> Array:
         if path.suffix.lower() == ".npy":
             values = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False), np.float64)
         else:
-            samples, stored = soundfile.read(path, always_2d=True)
+            stored = soundfile.info(path).samplerate
+            start, length = (round(seconds * stored) for seconds in window) if window else (0, -1)
+            samples, _ = soundfile.read(path, length, start, always_2d=True, fill_value=0 if window else None)
             values = (soxr.resample(samples, stored, rate) if rate and rate != stored else samples).T
     except (OSError, ValueError, TypeError, EOFError, RuntimeError) as error:
         raise DataError(f"cannot read the reference {path}: {error}", fix="replace the file") from error

@@ -14,7 +14,7 @@ from pipeline.graph.spec import Array, format_shape
 from pipeline.targets.annotations import EXTENSIONS, Event, read_events
 from pipeline.targets.base import Item, Site, Target
 from pipeline.targets.mapping import listing, plain
-from pipeline.targets.paired import PairedFiles
+from pipeline.targets.paired import PairedFiles, window_seconds
 
 _OVERRUN_SECONDS = 1.0
 
@@ -76,6 +76,9 @@ class Timeline(Target):
             return [Event(0, math.inf)] if item.label >= 0 and plain(site.labels[item.label]) in wanted else []
         path = PairedFiles("Annotations", self.annotations, EXTENSIONS).find(item)
         events, duration = read_events(path), count * (self.period(site) or 0)
+        if window := window_seconds(item):
+            shifted = (Event(event.start - window[0], event.end - window[0], event.label) for event in events)
+            events = [event for event in shifted if event.end > 0 and event.start < window[1]]
         if late := [event for event in events if event.start > duration + _OVERRUN_SECONDS]:
             problem = f"{path} has an event at {late[0].start:g} s, but the scores of {item.name} last {duration:g} s"
             raise DataError(problem, fix="give times in seconds, and check FrameSeconds and any cropping")

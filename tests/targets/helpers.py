@@ -16,6 +16,7 @@ class Item:
     name: str = "sample"
     label: int = -1
     path: Path | None = None
+    window: tuple[int, int] | None = None
 
 
 def site(shape, **known):

@@ -79,3 +79,11 @@ def test_check_finds_missing_references(tmp_path):
     (missing,) = Signal(reference=tmp_path).check(site((1, 4), items=[ITEM]))
     assert "has no a.wav or .flac or .npy" in str(missing)
     assert [error.key for error in Signal(max_si_sdr_drop=1).check(site((1, 4)))] == ["MaxSiSdrDrop"]
+
+
+def test_a_window_of_a_recording_is_held_to_the_same_window_of_its_reference(tmp_path):
+    soundfile.write(tmp_path / "a.flac", np.zeros(2400), 8000)
+    soundfile.write(tmp_path / "a.wav", np.concatenate([OTHER, TONE[:800]]), 8000, "FLOAT")
+    last, padded = Item("a", path=tmp_path / "a.flac", window=(1600, 1600)), [np.pad(TONE[:800], (0, 800))]
+    result, _ = score(Signal(reference=tmp_path), site((1, 1600), sample_rate=8000), [(last, padded, padded)])
+    assert result["export"]["max_error"] == 0

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 from sklearn import metrics
 
 from pipeline.errors import DataError
@@ -47,6 +48,13 @@ def test_frame_decisions_and_auc_equal_scikit_learns(tmp_path):
 def test_without_the_truth_the_auc_is_against_floats_decisions():
     result, _ = score(Detector(), TENTHS, [(ITEM, [0.1, 0.2, 0.8, 0.9], [0.1, 0.85, 0.8, 0.9])])
     assert (result["against"], result["float"]["auc"], result["export"]["auc"]) == ("float", None, 0.75)
+
+
+def test_annotations_follow_a_window_into_its_recording(tmp_path):
+    soundfile.write(tmp_path / "long.wav", np.zeros(8000), 2000)
+    (tmp_path / "long.txt").write_text("0.2 0.4\n0.9 1.1\n1.5 1.6\n3.5 4\n")
+    second, scores = Item("long", path=tmp_path / "long.wav", window=(2000, 2000)), peaks(1, at0=1, at5=1)
+    assert score(Detector(annotations=tmp_path), TENTHS, [(second, scores, scores)])[0]["export"]["accuracy"] == 100
 
 
 def test_database_labels_can_be_the_truth():
