@@ -13,6 +13,7 @@ import onnxruntime
 import soundfile
 from onnx import numpy_helper
 
+from pipeline.cli.main import invoke
 from pipeline.engine.digest import files_in
 from pipeline.engine.options import Options, Timing
 from pipeline.engine.recipe import load_recipe
@@ -121,13 +122,16 @@ class Project:
         options = {"out": self.out, "jobs": 1, "latency": Timing.NONE} | options
         return run_recipe(load_recipe(self.recipe, overrides), Options(**options))
 
+    def command(self, *arguments):
+        """The exit status of `quantini run`, in this process."""
+        return invoke(["run", str(self.recipe), "--out", str(self.out), *map(str, arguments)])
+
     def read(self, name):
         return json.loads((self.out / name).read_text())
 
-    def spawn(self, *arguments, before="", cwd=None, **environment):
-        """`quantini run` in a process of its own, after the Python code in `before`."""
-        code = f"{before}\nfrom pipeline.cli.main import main\nmain()"
-        command = [sys.executable, "-c", code, "run", self.recipe, *arguments]
+    def spawn(self, *arguments, cwd=None, **environment):
+        """`quantini run` in a process of its own."""
+        command = [sys.executable, "-m", "pipeline", "run", self.recipe, *arguments]
         return subprocess.run(
             command, cwd=cwd or self.root, env=os.environ | environment, capture_output=True, text=True, timeout=300
         )
