@@ -22,7 +22,7 @@ from pipeline.cli.options import allow_commands_option, debug_option, plugin_opt
 def command(
     recipe: Path, overrides: dict[str, str], dot: Path | None, plugins: tuple[Path, ...], allow_commands: bool
 ) -> None:
-    """Show each step's size from the files to the Targets, or every fault at once. Of the data, it reads headers only."""
+    """Show each step's size from the files to the Targets, or every fault at once. It reads headers only."""
     from pipeline.engine.check import check_recipe, load_recipe
     from pipeline.report.check import render_check
     from pipeline.report.dot import render_dot

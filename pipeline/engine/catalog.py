@@ -20,8 +20,4 @@ _MODULES = (
 @cache
 def load_catalog() -> None:
     for module in _MODULES:
-        try:
-            import_module(f"pipeline.{module}")
-        except ModuleNotFoundError as error:
-            if not str(error.name).startswith("pipeline."):
-                raise
+        import_module(f"pipeline.{module}")

@@ -1,6 +1,8 @@
 """Gathers a recipe's faults while the check goes on."""
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -50,3 +52,15 @@ class Faults:
     def _position(self, problem: Problem) -> tuple[bool, str, int]:
         place = problem.place
         return (place.file != str(self._graph.path), place.file, place.line) if place else (True, "", 0)
+
+
+@contextmanager
+def silenced(package: str) -> Iterator[None]:
+    """Drop the notices of `package` meanwhile."""
+    logger = logging.getLogger(package)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

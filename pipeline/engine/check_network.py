@@ -1,8 +1,7 @@
 """The check from the files to the Targets: data against Size, Size against the model, labels against its outputs."""
 
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, overload
@@ -10,7 +9,7 @@ from typing import Any, overload
 from pipeline.data.collect import collect
 from pipeline.data.provider import declare
 from pipeline.data.stimuli import Item, Stimuli, build_stimuli
-from pipeline.engine.check_faults import Faults
+from pipeline.engine.check_faults import Faults, silenced
 from pipeline.errors import QuantiniError, SectionError
 from pipeline.graph.names import target_subject
 from pipeline.graph.node import Graph, Node
@@ -108,20 +107,9 @@ def _bind(node: Node[Any], wiring: Wiring, data: Data, faults: Faults) -> tuple[
     framing = next(filter(None, (piece.stream.framing for piece in wiring.pieces.values())), None)
     rate = stimuli.specs[0].sample_rate if stimuli else None
     site = Site(node.name, port.tensor, spec, data.labels or (), rate, framing, _UsedItems(stimuli) if stimuli else ())
-    with _without_notices() if stimuli is None else nullcontext():
+    # With the data at fault, a Target's remarks on it, such as that it has no labels, would mislead.
+    with silenced("pipeline.targets") if stimuli is None else nullcontext():
         return (port, Bound(target, site)) if faults.passes(node, lambda: target.check(site)) else None
-
-
-@contextmanager
-def _without_notices() -> Iterator[None]:
-    """With the data at fault, a Target's remarks on it, such as that it has no labels, would mislead."""
-    logger = logging.getLogger("pipeline.targets")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def _port_of(node: Node[Any], wiring: Wiring) -> Port:

@@ -1,0 +1,7 @@
+"""Writes docs/reference.md. Run it after changing a section's keys or their docstrings."""
+
+from pathlib import Path
+
+from pipeline.report.reference import render_reference
+
+Path(__file__).with_name("reference.md").write_text(render_reference(), encoding="utf-8")

@@ -1,0 +1,1 @@
+"""`quantini init`: a first recipe, drafted from a model and its data."""

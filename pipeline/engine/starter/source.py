@@ -1,0 +1,98 @@
+"""Tells what kind of database a path is, and writes its section."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from pipeline.data.databases.walk import Folder, walk
+from pipeline.data.items import Kind
+from pipeline.data.readers import FORMATS, extension
+from pipeline.engine.starter.text import block, comment, guess, path_value
+from pipeline.errors import DataError
+
+_NOISE = "_background_noise_"
+_HELD_OUT_FOLDERS = ("val", "valid", "validation", "dev", "test")
+_HEAD_BYTES = 1 << 14
+_SHARES = (
+    comment("A fifth of each label calibrates, and the rest is scored. Use data that the model was not trained on."),
+    "Learn=0",
+    "Validation=0.2",
+    comment("Equal partitioning would give every label only the smallest one's share, and starve calibration."),
+    "EquivLabelPartitioning=0",
+)
+
+
+def database_section(path: Path) -> str:
+    if not path.exists():
+        raise DataError(f"{path} does not exist", fix="name a folder of audio or images, or a file of tensors")
+    if path.is_dir():
+        return _folder(path)
+    if extension(path.name) not in _FILES:
+        fix = f"name a folder, or a file that ends in one of: {' '.join(_FILES)}"
+        raise DataError(f"{path} is not a data set that can be read", fix=fix)
+    return _FILES[extension(path.name)](path)
+
+
+def _section(kind: str, path: Path, *lines: str, shares: tuple[str, ...] = _SHARES) -> str:
+    return block("database", f"Type={kind}_Database", f"DataPath={path_value(path)}", *lines, *shares)
+
+
+def _folder(path: Path) -> str:
+    folders = list(walk(path, -1))
+    top, names = folders[0].files, {folder.parts[0] for folder in folders[1:]}
+    if "t10k-images-idx3-ubyte" in top:
+        return _section("MNIST_IDX", path, shares=("Validation=0.02",))
+    if "test_batch.bin" in top:
+        return _section("CIFAR10", path, "LabelOrder=Natural", shares=("Validation=0.02",))
+    if names <= {"train", *_HELD_OUT_FOLDERS} and (held_out := [name for name in _HELD_OUT_FOLDERS if name in names]):
+        return guess(f"of {', '.join(sorted(names))}, this uses {held_out[0]}.") + "\n" + _folder(path / held_out[0])
+    found = Counter(extension(name) for folder in folders for name in folder.files)
+    media = {suffix: FORMATS[suffix].kind for suffix in found if suffix in FORMATS}
+    if set(media.values()) <= {Kind.MATRIX}:
+        if found.keys() & {"npy", "npz"}:
+            return _section("NPZ", path)
+        if found.keys() & {"raw", "bin", "data"}:
+            return _section("RawList", path)
+    return _section("DIR", path, *_folder_keys(folders), shares=_folder_shares(folders[0]))
+
+
+def _folder_keys(folders: list[Folder]) -> list[str]:
+    lines = []
+    if any(len(folder.parts) > 1 and folder.files for folder in folders):
+        lines += [guess("the first level of folders gives the labels, and deeper files share them."), "Depth=-1"]
+    if any(folder.parts == (_NOISE,) for folder in folders):
+        lines += [comment("Speech Commands keeps noise here, which is no label."), f"IgnoreMasks=*/{_NOISE}"]
+    return lines
+
+
+def _folder_shares(root: Folder) -> tuple[str, ...]:
+    lists = {"ValidationList": "validation_list.txt", "TestList": "testing_list.txt"}
+    if not set(root.files).issuperset(lists.values()):
+        return _SHARES
+    keys = (f"{key}={path_value(root.path / name)}" for key, name in lists.items())
+    return (comment("The data set's own split."), *keys, "EquivLabelPartitioning=0")
+
+
+def _table(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="ignore")
+    if any(suffix.lower() in FORMATS for suffix in re.findall(r"\.([A-Za-z]\w+)", head)):
+        return _section("Manifest", path)
+    has_header = not re.match(r"\s*[-+.0-9]", head)
+    return _section(
+        "CSV",
+        path,
+        guess("each line is one stimulus, with its label last."),
+        "LabelColumn=-1",
+        f"NbHeaderLines={int(has_header)}",
+        "LabelOrder=Natural",
+    )
+
+
+_FILES: dict[str, Callable[[Path], str]] = {
+    **dict.fromkeys(("npz", "npy"), lambda path: _section("NPZ", path)),
+    **dict.fromkeys(("h5", "hdf5"), lambda path: _section("HDF5", path)),
+    **dict.fromkeys(("txt", "list"), lambda path: _section("RawList", path)),
+    **dict.fromkeys(("csv", "tsv"), _table),
+}
