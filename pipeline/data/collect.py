@@ -116,8 +116,8 @@ def _add(dataset: Dataset, node: Node[Any], database: BaseDatabase, listing: Lis
             dataset.label_ids.setdefault(label, len(dataset.label_ids))
     entries = [entry for entry in listing.entries if id(entry) not in found.faults]
     prefix = _prefix(dataset.node.config, database)
-    # A gap in numbered labels is no class, so it must not be the smallest one in equal partitioning.
-    gaps = set(listing.labels) - {entry.label for entry in entries} - known
+    # A gap in numbered labels, or a label that was all skipped, must not be the smallest in equal partitioning.
+    gaps = set(dataset.labels) - {entry.label for entry in entries} - known
     labels = [label for label in dataset.labels if label not in gaps]
     for split, members in database.divide(entries, labels, drawer).items():
         for entry in members:

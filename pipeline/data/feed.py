@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -35,21 +36,21 @@ class Feed(Protocol):
         """All that shapes a stimulus, as JSON values."""
 
 
+@lru_cache(maxsize=4096)
 def fit(shape: Shape, wanted: Shape) -> Shape | None:
     """`shape` with the axes of `wanted`, if the two differ only by axes of 1; else None. A size of None matches any."""
-    if not wanted:
-        return () if all(size == 1 for size in shape) else None
-    rest = len(shape) - len(wanted)
-    if shape and rest > 0 and shape[0] == 1 and (fitted := fit(shape[1:], wanted)) is not None:
-        return fitted
-    agree = bool(shape) and (shape[0] is None or wanted[0] in (None, shape[0]))
-    if agree and (fitted := fit(shape[1:], wanted[1:])) is not None:
-        return (shape[0] or wanted[0], *fitted)
-    if shape and rest <= 0 and shape[0] == 1 and wanted[0] not in (None, 1):
-        return fit(shape[1:], wanted)
-    if wanted[0] in (None, 1) and (fitted := fit(shape, wanted[1:])) is not None:
-        return (1, *fitted)
-    return None
+    if not shape or not wanted:
+        fits = all(size == 1 for size in shape) and all(size in (None, 1) for size in wanted)
+        return (1,) * len(wanted) if fits else None
+    dropped = fit(shape[1:], wanted) if shape[0] == 1 else None
+    if dropped is not None and len(shape) > len(wanted):
+        return dropped
+    agree = shape[0] is None or wanted[0] in (None, shape[0])
+    if agree and (rest := fit(shape[1:], wanted[1:])) is not None:
+        return (shape[0] or wanted[0], *rest)
+    if dropped is None and wanted[0] in (None, 1) and (rest := fit(shape, wanted[1:])) is not None:
+        return (1, *rest)
+    return dropped
 
 
 def common(specs: Iterable[Spec]) -> Spec:

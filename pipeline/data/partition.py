@@ -69,7 +69,7 @@ def partition(entries: Sequence[Entry], labels: Sequence[str], shares: Shares, d
     """Entries that name their set go there, with the rest of their group; `shares` divide the others."""
     sets: Sets = {split: [] for split in Split}
     pinned = {entry.group: entry.split for entry in entries if entry.group and entry.split}
-    free = []
+    free: list[Entry] = []
     for entry in entries:
         split = entry.split or pinned.get(entry.group)
         (sets[split] if split else free).append(entry)

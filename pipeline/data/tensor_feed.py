@@ -99,7 +99,8 @@ class TensorFeed:
 
     def _prove(self) -> tuple[list[Spec], list[tuple[Spec, ...]]]:
         headers = self._dataset.merged_headers()
-        delivered, problems = [], []
+        delivered = []
+        problems: list[Problem] = []
         for header, items in headers.items():
             try:
                 delivered.append(self._deliver(header, items[0], some([item.name for item in items[:2]], 1)))
