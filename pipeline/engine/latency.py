@@ -64,12 +64,12 @@ def measure(runners: Mapping[str, Runner], sample: Tensors) -> dict[str, Latency
             for name, timer in timers.items():
                 seconds[name] += timer(repeats[name])
             yardstick += _time_calls(lambda: np.sqrt(_YARDSTICK), 5)
-    return {name: summarize(seconds[name], _runtime(runners[name]), yardstick) for name in runners}
+    return {name: summarize(seconds[name], _runtime(runners[name]), cpu_name(), yardstick) for name in runners}
 
 
-def summarize(seconds: Sequence[float], runtime: str, yardstick: Sequence[float] = (0.0,)) -> Latency:
+def summarize(seconds: Sequence[float], runtime: str, cpu: str, yardstick: Sequence[float] = (0.0,)) -> Latency:
     low, median, high = (float(each) * 1e3 for each in np.percentile(seconds, [25, 50, 75]))
-    return Latency(median, low, high, len(seconds), runtime, cpu_name(), 1, statistics.median(yardstick) * 1e3)
+    return Latency(median, low, high, len(seconds), runtime, cpu, 1, statistics.median(yardstick) * 1e3)
 
 
 def slower_notice(name: str, export: Latency, reference: Latency, float_operators: Sequence[str]) -> str:

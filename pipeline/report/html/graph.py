@@ -8,9 +8,9 @@ from pipeline.engine.result import GraphNode
 from pipeline.report.html.page import shorten
 from pipeline.report.html.svg import Drawing
 
-_COLUMNS = 4
-_BOX_WIDTH, _BOX_HEIGHT = 172, 46
-_PITCH_X, _PITCH_Y = 272, 56
+_COLUMNS = 5
+_BOX_WIDTH, _BOX_HEIGHT = 146, 50
+_PITCH_X, _PITCH_Y = 232, 58
 _MARGIN, _LANE = 22, 18
 
 
@@ -27,13 +27,18 @@ def draw_graph(nodes: Sequence[GraphNode]) -> Drawing:
                 corners[name] = _MARGIN + column * _PITCH_X, top + (index + (depth - len(rank)) / 2) * _PITCH_Y
                 lanes[name] = top + depth * _PITCH_Y + _LANE / 4
         top += depth * _PITCH_Y + _LANE
-    drawing = Drawing("The recipe's graph", _MARGIN + _COLUMNS * _PITCH_X, top - _LANE + 6)
+    drawing = Drawing("The recipe's graph", _width(ranks), top - _LANE + 6)
     for node in nodes:
         for source in filter(corners.__contains__, node.inputs):
             _edge(drawing, corners[source], corners[node.section], lanes[source])
     for node in nodes:
         _node(drawing, node, *corners[node.section])
     return drawing
+
+
+def _width(ranks: Sequence[Sequence[str]]) -> float:
+    """The last column needs no room for edges, unless they wrap."""
+    return _MARGIN + (_COLUMNS * _PITCH_X if len(ranks) > _COLUMNS else (_COLUMNS - 1) * _PITCH_X + _BOX_WIDTH + 2)
 
 
 def _ranks(nodes: Sequence[GraphNode]) -> list[list[str]]:
@@ -58,10 +63,13 @@ def _edge(drawing: Drawing, source: tuple[float, float], target: tuple[float, fl
 
 def _node(drawing: Drawing, node: GraphNode, x: float, y: float) -> None:
     tip = f"[{node.section}] {node.description} {node.size}"
+    description = textwrap.wrap(node.description, 23, max_lines=2, placeholder="\N{HORIZONTAL ELLIPSIS}")
     drawing.box(x, y, _BOX_WIDTH, _BOX_HEIGHT, "node final" if node.section.startswith("export") else "node", tip, 7)
-    drawing.text(x + 10, y + 19, shorten(node.section, 22), "strong", tip)
-    drawing.text(x + 10, y + 36, shorten(node.description, 26), "tick", tip)
-    shape, _, rest = node.size.replace(" at ", " ").partition(" ")
-    drawing.text(x + _BOX_WIDTH + 6, y + _BOX_HEIGHT / 2 - 6, shorten(shape, 13), "shape", tip)
-    for index, line in enumerate(textwrap.wrap(rest, 14, max_lines=2, placeholder="\N{HORIZONTAL ELLIPSIS}")):
-        drawing.text(x + _BOX_WIDTH + 6, y + _BOX_HEIGHT / 2 + 13 + 11 * index, line, "small", tip)
+    top = y + 28 - 6 * len(description)
+    drawing.text(x + 9, top, shorten(node.section, 18), "strong", tip)
+    for index, line in enumerate(description):
+        drawing.text(x + 9, top + 14 + 11 * index, line, "small", tip)
+    shape, _, rest = node.size.partition(" ")
+    drawing.text(x + _BOX_WIDTH + 6, y + _BOX_HEIGHT / 2 - 6, shorten(shape, 11), "shape", tip)
+    for index, line in enumerate(rest.split(" at ")[:2]):
+        drawing.text(x + _BOX_WIDTH + 6, y + _BOX_HEIGHT / 2 + 13 + 11 * index, shorten(line, 13), "small", tip)

@@ -1,9 +1,9 @@
 """What goes on a run's page."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pipeline.engine.result import ExportResult, RunResult
+from pipeline.engine.result import ExportResult, GraphNode, RunResult
 from pipeline.quant.request import TensorReport
 from pipeline.report.html import charts
 from pipeline.report.html.graph import draw_graph
@@ -35,7 +35,7 @@ def run_page(result: RunResult) -> str:
         "run.html",
         result=result,
         tiles={name: list(_tiles(result, export)) for name, export in result.exports.items()},
-        graph=draw_graph(result.graph),
+        graph=draw_graph(_with_exports(result)),
         targets=targets,
         changes=changes,
         change_count=sum(each.get("changed_count", 0) for view in targets for each in view.results.values()),
@@ -44,6 +44,15 @@ def run_page(result: RunResult) -> str:
         charts=charts,
         present=present,
     )
+
+
+def _with_exports(result: RunResult) -> list[GraphNode]:
+    """Each export hangs on the last cells, beside the Targets."""
+    targets = {section for export in result.exports.values() for section in export.targets}
+    flow = [node for node in result.graph if node.section not in targets]
+    last = tuple(node.section for node in flow if not any(node.section in other.inputs for other in flow))
+    exports = [GraphNode(f"export.{name}", f"{e.type}, {e.precision}", "", last) for name, e in result.exports.items()]
+    return [*(replace(node, size="") if node.section in targets else node for node in result.graph), *exports]
 
 
 def _tiles(result: RunResult, export: ExportResult) -> Iterator[Tile]:

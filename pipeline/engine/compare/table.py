@@ -1,0 +1,175 @@
+"""A CSV of timings and scores, as people and spreadsheets save it."""
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.engine.compare.columns import Column, column_for, decimal_mark, is_blank, is_failure, quantity
+from pipeline.engine.compare.side import Entry
+from pipeline.engine.latency import Latency
+from pipeline.engine.result import FLOAT
+from pipeline.engine.sweep.rows import Measurement
+from pipeline.errors import DataError, Place, Problem
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_ROWS = 30
+_MOST_PROBLEMS = 10
+_SHARES = ("accuracy", "f1")
+_QUARTILE = 0.6745
+_SUMMARY_ROW = re.compile(r"((grand |sub ?)?totals?|sum|mean|average|avg|median|geomean)\W*", re.IGNORECASE)
+_NOT_A_KEY = re.compile(r"status|reason|folder|.+\.(agreement_percent|ram_bytes|runtime|cpu)", re.IGNORECASE)
+_HEADER_FIX = "name the columns, as in: model,latency_ms,accuracy,f1,size_bytes"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Record:
+    line: int
+    cells: list[str]
+
+
+def read_table(text: str, path: Path) -> list[Entry]:
+    delimiter, header, records = _find_table(text, path)
+    return _Table(path, delimiter, header, records).entries()
+
+
+def _find_table(text: str, path: Path) -> tuple[str, _Record, list[_Record]]:
+    """The header is the early row, under any delimiter, that names the most figures."""
+    best: tuple[tuple[int, int], str, int] | None = None
+    for delimiter in _DELIMITERS:
+        head = list(_records(text[:65536], delimiter, path))[:_MOST_TITLE_ROWS]
+        for index, record in enumerate(head):
+            rank = sum(column_for(cell) is not None for cell in record.cells), sum(map(bool, record.cells))
+            if rank[0] and (best is None or rank > best[0]):
+                best = rank, delimiter, index
+    if best is None:
+        raise DataError(f"{path} has no column of latency, accuracy, F1 or SQNR", fix=_HEADER_FIX)
+    header, *records = list(_records(text, best[1], path))[best[2] :]
+    return best[1], header, [record for record in records if record.cells != header.cells]
+
+
+def _records(text: str, delimiter: str, path: Path) -> Iterator[_Record]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            # Spreadsheets mark text as '=x or ="x".
+            cells = [re.sub(r"^'|^=\"(.*)\"$", r"\1", cell.strip(" \t\n\xa0\u200b\ufeff")) for cell in row]
+            if any(cells):
+                yield _Record(reader.line_num, cells)
+    except csv.Error as error:
+        raise DataError(f"{path}:{reader.line_num}: {error}", fix="look for a quote that is not closed") from error
+
+
+class _Table:
+    def __init__(self, path: Path, delimiter: str, header: _Record, records: Sequence[_Record]) -> None:
+        self._path, self._headers = path, header.cells
+        self._problems: list[Problem] = []
+        self._columns = self._choose_columns()
+        self._keys = [i for i, h in enumerate(self._headers) if not column_for(h) and not _NOT_A_KEY.fullmatch(h)]
+        self._records = [record for record in map(self._padded, records) if self._is_data(record)]
+        cells = (record.cells[index] for record in self._records for index in self._columns)
+        self._mark = decimal_mark(cells, delimiter)
+
+    def entries(self) -> list[Entry]:
+        figures = {index: self._read_column(index) for index in self._columns}
+        if self._problems:
+            raise DataError(*self._problems[:_MOST_PROBLEMS])
+        return [
+            self._entry(record, {index: values[row] for index, values in figures.items()})
+            for row, record in enumerate(self._records)
+        ]
+
+    def _choose_columns(self) -> dict[int, Column]:
+        chosen: dict[tuple[str, str], tuple[int, Column]] = {}
+        for index, header in enumerate(self._headers):
+            if column := column_for(header):
+                first, _ = chosen.setdefault((column.export, column.kind.name), (index, column))
+                if first != index and column.kind.name != "size":
+                    _log.warning(f"{self._path}: the column {self._headers[first]!r} is used, and {header!r} is not")
+        if not any(kind in ("latency", "sqnr_db", *_SHARES) for _, kind in chosen):
+            raise DataError(f"{self._path} has no column of latency, accuracy, F1 or SQNR", fix=_HEADER_FIX)
+        return dict(chosen.values())
+
+    def _padded(self, record: _Record) -> _Record:
+        width = len(self._headers)
+        if any(record.cells[width:]) and not record.cells[0].startswith("#"):
+            fix = "put quotes around values that hold the delimiter, such as numbers with a decimal comma"
+            self._report(record, f"the row has {len(record.cells)} cells, and the header {width}", fix)
+        return _Record(record.line, [*record.cells, *[""] * width][:width])
+
+    def _is_data(self, record: _Record) -> bool:
+        """Not a comment, a note or a line of totals."""
+        first = next(filter(None, record.cells), "#")
+        lone = sum(map(bool, record.cells)) == 1 and not any(record.cells[index] for index in self._columns)
+        if first.startswith("#") or (lone and " " in first):
+            return False
+        if _SUMMARY_ROW.fullmatch(first):
+            _log.warning(f"{self._path}:{record.line}: the row {first!r} is taken for a summary, and left out")
+            return False
+        return True
+
+    def _read_column(self, index: int) -> list[float | None]:
+        column = self._columns[index]
+        read = [self._read_cell(record, index) for record in self._records]
+        bare = [each[0] for each in read if each and not each[1]]
+        worth = column.kind.units.get(column.unit, 1.0)
+        if bare and not column.unit and column.kind.name in _SHARES and max(bare) <= 1:
+            worth = 100
+        if bare and not column.unit and column.kind.name == "latency":
+            _log.warning(f"{self._path}: the column {self._headers[index]!r} names no unit, so it is read as ms")
+        values = [each and each[0] * column.kind.units.get(each[1], worth) for each in read]
+        for record, value in zip(self._records, values, strict=True):
+            if value and column.kind.name in _SHARES and value > 100:
+                self._report(record, f"{self._headers[index]} is over 100%", "give a percentage or a fraction")
+        return values
+
+    def _read_cell(self, record: _Record, index: int) -> tuple[float, str] | None:
+        cell, kind = record.cells[index], self._columns[index].kind
+        if is_blank(cell) or is_failure(cell):
+            return None
+        try:
+            value, unit = quantity(cell, kind, self._mark)
+            if value < 0 and kind.name != "sqnr_db":
+                raise ValueError("is negative")
+        except ValueError as error:
+            if kind.name != "size" or re.search("[0-9]", cell):  # A size may be a word, such as "small".
+                fix = "write a plain number, such as 1234.5, or leave the cell empty"
+                self._report(record, f"{self._headers[index]} is {cell[:60]!r}, which {error}", fix)
+            return None
+        return value, unit
+
+    def _entry(self, record: _Record, figures: Mapping[int, float | None]) -> Entry:
+        by_export: dict[str, dict[str, float]] = {}
+        for index, value in figures.items():
+            if value is not None:
+                by_export.setdefault(self._columns[index].export, {})[self._columns[index].kind.name] = value
+        sizes = [by_export[name]["size"] for name in (FLOAT, *by_export) if "size" in by_export.get(name, {})]
+        exports = {name: _measurement(each) for name, each in by_export.items() if name != FLOAT}
+        exports = {name: each for name, each in exports.items() if each != Measurement(samples=each.samples)}
+        verdicts = [cell for i, cell in enumerate(record.cells) if i in figures or self._headers[i].lower() == "status"]
+        failure = next(filter(is_failure, verdicts), "" if exports else "no figures")
+        values = {self._headers[index] or f"column {index + 1}": record.cells[index] for index in self._keys}
+        return Entry(values, {} if failure else exports, failure, next(iter(sizes), None))
+
+    def _report(self, record: _Record, message: str, fix: str) -> None:
+        self._problems.append(Problem(message, Place(str(self._path), record.line), fix=fix))
+
+
+def _measurement(figures: Mapping[str, float]) -> Measurement:
+    latency = None
+    if median := figures.get("latency"):  # Scripts write 0 for a model that did not run.
+        spread = min(figures.get("deviation", 0) * _QUARTILE, median / 2)
+        low, high = figures.get("q1") or median - spread, figures.get("q3") or median + spread
+        latency = Latency(median, min(low, median), max(high, median), 1, "", "")
+    return Measurement(
+        accuracy=figures.get("accuracy"),
+        f1=figures.get("f1"),
+        sqnr_db=figures.get("sqnr_db"),
+        samples=int(figures.get("samples", 0)) or None,
+        latency=latency,
+    )
