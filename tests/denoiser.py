@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 HOP, WINDOW, BINS, BANDS, CHANNELS, HIDDEN = 64, 128, 65, 16, 8, 32
 STATE = {"conv_state": "conv_state_out", "gru_state": "gru_state_out"}
 WAVEFORM_STATE = STATE | {"tail": "tail_out"}
-_STATE_SHAPES = {"conv_state": [1, 1, 2, BANDS], "gru_state": [1, 1, HIDDEN], "tail": [1, HOP]}
+STATE_SHAPES = {"conv_state": [1, 1, 2, BANDS], "gru_state": [1, 1, HIDDEN], "tail": [1, HOP]}
 
 
 def denoiser(seed=0):
@@ -60,7 +60,9 @@ def noisy_tones(samples, seed=0):
     """A noisy waveform for `waveform_denoiser`, and the clean one, at 16 kHz."""
     rng = np.random.default_rng(seed)
     time = np.arange(samples) / 16000
-    tones = sum(np.sin(2 * np.pi * pitch * time) for pitch in rng.uniform(200, 1500, 3))
+    # Tones never share a frequency bin, so that a few recordings show the spectrum's whole range.
+    pitches = np.array([250, 750, 1250]) + rng.uniform(0, 200, 3)
+    tones = sum(np.sin(2 * np.pi * pitch * time) for pitch in pitches)
     clean = 0.15 * tones * np.maximum(np.sin(2 * np.pi * 5 * time + rng.uniform(0, 6)), 0)
     return (clean + 0.02 * rng.standard_normal(samples)).astype(np.float32), clean.astype(np.float32)
 
@@ -111,7 +113,7 @@ class _Graph:
         def declare(shapes):
             return [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()]
 
-        inputs = inputs | {name: _STATE_SHAPES[name] for name in state}
-        outputs = outputs | {source: _STATE_SHAPES[name] for name, source in state.items()}
+        inputs = inputs | {name: STATE_SHAPES[name] for name in state}
+        outputs = outputs | {source: STATE_SHAPES[name] for name, source in state.items()}
         graph = helper.make_graph(self.nodes, "denoiser", declare(inputs), declare(outputs), self.constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
