@@ -1,7 +1,9 @@
 """Turns [database] and its LoadMore chain into labelled sets of items."""
 
+import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -72,8 +74,8 @@ def collect(graph: Graph, inputs: Mapping[str, Spec]) -> Dataset:
     for node, database in _chain(graph, first):
         drawer.random = database.random_partitioning
         try:
-            listing = database.open(Opening(inputs, node.text("DataPath")))
-            _add(dataset, node, database, listing, drawer)
+            with _collector_paused():
+                _add(dataset, node, database, database.open(Opening(inputs, node.text("DataPath"))), drawer)
         except SectionError as error:
             raise RecipeError(node.locate(error)) from error
         except DataError as error:
@@ -82,6 +84,18 @@ def collect(graph: Graph, inputs: Mapping[str, Spec]) -> Dataset:
         raise RecipeError(first.problem("Test", "every set is empty", fix="raise Learn, Validation or Test"))
     _check_groups(dataset)
     return dataset
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large listing makes many objects and no garbage; searching them for cycles took a sixth of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _chain(graph: Graph, node: Node[Any]) -> Iterator[tuple[Node[Any], BaseDatabase]]:

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import ClassVar
+from typing import BinaryIO, ClassVar
 
 import numpy as np
 
@@ -39,13 +39,19 @@ class Entry:
     name: str
     """How messages and reports call it: a path below `DataPath`, or a file and a record in it."""
     label: str | None = None
-    path: Path | None = None
+    path: Path | str | None = None
+    """Text is quicker to make, which counts in a large folder."""
     record: int = 0
     """Its index, where a file holds many."""
     split: Split | None = None
     """The set that the data itself assigns it to; None leaves that to the partition keys."""
     group: str = ""
     """Entries of one group, such as a speaker, stay in one set."""
+
+    @property
+    def file(self) -> Path:
+        assert self.path is not None
+        return Path(self.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +111,7 @@ class Item:
     @property
     def path(self) -> Path | None:
         """The file that holds it, alone or among other records."""
-        return self.entry.path
+        return None if self.entry.path is None else self.entry.file
 
 
 def frame_header(kind: Kind, frame: Array, sample_rate: float | None = None, full_scale: float = 1.0) -> Header:
@@ -131,9 +137,13 @@ def unreadable(path: object, error: Exception) -> DataError:
     return DataError(f"cannot read {path}: {reason}", fix="check the path and its permissions")
 
 
-def file_digest(path: Path) -> str:
+def open_binary(path: Path | str, buffering: int = -1) -> BinaryIO:
+    return open(path, "rb", buffering)  # noqa: PTH123  Making a Path costs as much as reading a header.
+
+
+def file_digest(path: Path | str) -> str:
     try:
-        with path.open("rb") as file:
+        with open_binary(path) as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise unreadable(path, error) from error

@@ -53,8 +53,11 @@ class Stimuli:
     def held_out(self) -> bool:
         """Whether no scored stimulus can also feed calibration."""
         sets = self._dataset.sets
-        calibrating = {(item.path, item.entry.record, item.name) for item in sets[self.calibration_split]}
-        return not any((item.path, item.entry.record, item.name) in calibrating for item in sets[self.scoring_split])
+        calibrated, scored = (
+            {(item.entry.path or item.name, item.entry.record) for item in sets[split]}
+            for split in (self.calibration_split, self.scoring_split)
+        )
+        return calibrated.isdisjoint(scored)
 
     @property
     def skipped(self) -> Mapping[str, str]:

@@ -52,7 +52,7 @@ class FolderDatabase(ListedDatabase):
         masks = Masks(self.ignore_masks, [str(self.data_path), opening.written_path or str(self.data_path)])
         folders = list(walk(self.data_path, self.depth, masks))
         for mask in masks.unused:
-            log.warning("IgnoreMasks: %s matches nothing; a mask must match the whole path, as */%s would", mask, mask)
+            log.warning("IgnoreMasks: %s matches nothing; a mask must match the whole path, such as */name", mask)
         wanted = self._extensions(folders)
         flat = not any(extension(name) in wanted for folder in folders[1:] for name in folder.files)
         entries = [entry for folder in folders for entry in self._entries(folder, wanted, flat)]
@@ -94,7 +94,8 @@ class FolderDatabase(ListedDatabase):
     def _entries(self, folder: Folder, wanted: set[str], flat: bool) -> list[Entry]:
         prefix = "".join(f"{part}/" for part in folder.parts)
         label = None if flat and not self.label_name else self._label(folder)
-        return [Entry(prefix + name, label, folder.path / name) for name in folder.files if extension(name) in wanted]
+        home = f"{folder.path}/"
+        return [Entry(prefix + name, label, home + name) for name in folder.files if extension(name) in wanted]
 
     def _label(self, folder: Folder) -> str | None:
         if self.label_depth < 0:

@@ -128,9 +128,8 @@ class _PlaneReader(Reader):
         self._shape, self._start, self._prefix = shape, start, prefix
 
     def read(self, entry: Entry, window: Window | None = None) -> tuple[Header, tuple[Array, ...]]:
-        assert entry.path
         size = int(np.prod(self._shape))
-        record = read_bytes(entry.path, self._start + entry.record * (self._prefix + size) + self._prefix, size)
+        record = read_bytes(entry.file, self._start + entry.record * (self._prefix + size) + self._prefix, size)
         frame = np.frombuffer(record, np.uint8).reshape(self._shape)[::-1].transpose(1, 2, 0).copy()
         return frame_header(Kind.IMAGE, frame), (frame,)
 

@@ -42,9 +42,10 @@ class Masks:
 
     def ignores(self, relative: str) -> bool:
         for mask, pattern in self._patterns.items():
-            if any(pattern.match(f"{root}/{relative}") for root in self._roots):
-                self.unused.pop(mask, None)
-                return True
+            for root in self._roots:
+                if pattern.match(f"{root}/{relative}"):
+                    self.unused.pop(mask, None)
+                    return True
         return False
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, file_digest, unreadable
 from pipeline.data.readers import audio, images, matrices
@@ -14,8 +13,8 @@ from pipeline.graph.spec import Array
 @dataclass(frozen=True)
 class Format:
     kind: Kind
-    header: Callable[[Path], Header]
-    read: Callable[[Path, Window | None], tuple[Header, Array]]
+    header: Callable[[str], Header]
+    read: Callable[[str, Window | None], tuple[Header, Array]]
     header_cost: int
 
 
@@ -66,10 +65,11 @@ class FileReader(Reader):
         return self._digest(_locate(entry)[0])
 
 
-def _locate(entry: Entry) -> tuple[Path, Format]:
+def _locate(entry: Entry) -> tuple[str, Format]:
     if entry.path is None:
         raise DataError(f"{entry.name} has no path", fix="give the Entry a path, or give the database a read method")
-    format = FORMATS.get(extension(entry.path.name))
+    path = str(entry.path)
+    format = FORMATS.get(extension(path))
     if format is None:
         raise DataError(f"{entry.path} is of no known format", fix=f"use one of: {' '.join(FORMATS)}")
-    return entry.path, format
+    return path, format

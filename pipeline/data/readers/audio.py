@@ -9,10 +9,9 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, BinaryIO
 
-from pipeline.data.items import Header, Kind, Window, refuse_if_huge
+from pipeline.data.items import Header, Kind, Window, open_binary, refuse_if_huge
 from pipeline.errors import DataError
 from pipeline.graph.spec import Array, Spec
 
@@ -23,7 +22,7 @@ _REPLACE = "replace or remove the file, or set OnError=Skip in [database]"
 _MAX_CHUNKS = 1000
 
 
-def header(path: Path) -> Header:
+def header(path: str) -> Header:
     found = _quick_header(path)
     if found is None:
         with _open(path) as sound:
@@ -33,7 +32,7 @@ def header(path: Path) -> Header:
     return found
 
 
-def read(path: Path, window: Window | None) -> tuple[Header, Array]:
+def read(path: str, window: Window | None) -> tuple[Header, Array]:
     _quick_header(path)
     with _open(path) as sound:
         start, length = window or (0, sound.frames)
@@ -52,7 +51,7 @@ def read(path: Path, window: Window | None) -> tuple[Header, Array]:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def _open(path: str) -> Iterator[Any]:
     import soundfile
 
     try:
@@ -68,9 +67,9 @@ def _header(frames: int, channels: int, rate: int, full_scale: int) -> Header:
     return Header(Kind.AUDIO, (Spec((1, frames, channels), "float32", rate, "HWC"),), full_scale)
 
 
-def _quick_header(path: Path) -> Header | None:
+def _quick_header(path: str) -> Header | None:
     """None for what only libsndfile can describe. Raises DataError for a file that is plainly cut."""
-    with path.open("rb", buffering=512) as file:
+    with open_binary(path, buffering=512) as file:
         magic = file.read(12)
         try:
             if magic[:4] in (b"RIFF", b"RF64") and magic[8:] == b"WAVE":
@@ -86,7 +85,7 @@ def _quick_header(path: Path) -> Header | None:
     return None
 
 
-def _wave_header(file: BinaryIO, path: Path) -> Header | None:
+def _wave_header(file: BinaryIO, path: str) -> Header | None:
     chunks: dict[bytes, bytes] = {}
     for _ in range(_MAX_CHUNKS):
         name, size = struct.unpack("<4sI", file.read(8))
@@ -118,7 +117,7 @@ def _flac_header(file: BinaryIO) -> Header | None:
     return _header(frames, channels, rate, 2 ** (bits - 1)) if frames and rate else None
 
 
-def _check_last_page(file: BinaryIO, path: Path) -> None:
+def _check_last_page(file: BinaryIO, path: str) -> None:
     """An Ogg stream has no length in its header, so only its end shows a cut."""
     file.seek(max(0, os.fstat(file.fileno()).st_size - 70_000))  # More than the longest page.
     tail = file.read()

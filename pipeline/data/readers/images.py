@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from pipeline.data.items import MAX_DECODED_BYTES, Header, Kind, Window, frame_header, refuse_if_huge
+from pipeline.data.items import MAX_DECODED_BYTES, Header, Kind, Window, frame_header, open_binary, refuse_if_huge
 from pipeline.errors import DataError
 from pipeline.graph.spec import Array, Spec
 
@@ -23,16 +23,16 @@ _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MAX_SEGMENTS = 1000
 
 
-def header(path: Path) -> Header:
+def header(path: str) -> Header:
     return _quick_header(path) or read(path, None)[0]
 
 
-def read(path: Path, window: Window | None) -> tuple[Header, Array]:
+def read(path: str, window: Window | None) -> tuple[Header, Array]:
     import cv2
 
     if _quick_header(path) is None:
         _refuse_other_if_huge(path)
-    refuse_if_huge(path, path.stat().st_size)
+    refuse_if_huge(path, Path(path).stat().st_size)
     try:
         # From memory, because imread cannot open every path.
         image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
@@ -44,8 +44,8 @@ def read(path: Path, window: Window | None) -> tuple[Header, Array]:
     return frame_header(Kind.IMAGE, frame), frame
 
 
-def _quick_header(path: Path) -> Header | None:
-    with path.open("rb", buffering=1024) as file:
+def _quick_header(path: str) -> Header | None:
+    with open_binary(path, buffering=1024) as file:
         magic = file.read(8)
         try:
             found = _png_header(file) if magic == _PNG else _jpeg_header(file) if magic[:2] == b"\xff\xd8" else None
@@ -102,7 +102,7 @@ def _require_ending(file: BinaryIO, ending: bytes) -> None:
         raise EOFError
 
 
-def _refuse_other_if_huge(path: Path) -> None:
+def _refuse_other_if_huge(path: str) -> None:
     from PIL import Image
 
     try:

@@ -9,11 +9,11 @@ from pipeline.data.readers.table import read_table
 from pipeline.graph.spec import Array
 
 
-def header(path: Path) -> Header:
+def header(path: str) -> Header:
     return read(path, None)[0]
 
 
-def read(path: Path, window: Window | None) -> tuple[Header, Array]:
-    table = read_table(path)
+def read(path: str, window: Window | None) -> tuple[Header, Array]:
+    table = read_table(Path(path))
     frame = np.array([table.numbers(row, row.cells) for row in table.even_rows()])[..., None]
     return frame_header(Kind.MATRIX, frame), frame

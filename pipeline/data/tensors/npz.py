@@ -42,8 +42,7 @@ class NpzDatabase(TensorDatabase):
         return Store(entries, names, lambda entry: _sample(entry, names))
 
 
-def _arrays(path: Path | None) -> dict[str, NpyArray]:
-    assert path
+def _arrays(path: Path) -> dict[str, NpyArray]:
     return {"stimuli": NpyArray(path)} if extension(path.name) == "npy" else npz_arrays(path)
 
 
@@ -73,14 +72,14 @@ def _first_names(entries: list[Entry]) -> tuple[str, ...]:
     """Of the first file that opens. The others' faults are reported with their own names."""
     for entry in entries:
         try:
-            return tuple(_arrays(entry.path))
+            return tuple(_arrays(entry.file))
         except DataError:
             continue
     return ("stimuli",)
 
 
 def _sample(entry: Entry, names: tuple[str, ...]) -> list[Stored]:
-    arrays = _arrays(entry.path)
+    arrays = _arrays(entry.file)
     if set(arrays) != set(names):
         message = f"{entry.path} holds the arrays {', '.join(arrays)}, but the first file holds {', '.join(names)}"
         raise DataError(message, fix="save every sample alike")

@@ -64,7 +64,7 @@ class Dump:
 
 def write_stimuli(dump: Dump, target: Path, format: str) -> None:
     """Nothing at `target` changes unless everything could be read and written."""
-    sources = {item.path for split in Split for item in dump.stimuli.listed(split)} - {None}
+    sources = {item.path for split in Split for item in dump.stimuli.listed(split)}
     resolved = target.resolve()
     folders = (resolved, _raw_folder(resolved))
     if any(path and (path == resolved or path.parent in folders) for path in sources):
