@@ -106,7 +106,7 @@ class _DetectorTally:
         return summary | {"float": before, "export": after, "comparison": comparison}
 
     def _truth(self, item: Item, count: int) -> Array:
-        times, truth = self._target.times(self._site, count), np.zeros(count, bool)
+        times, truth = self._target.times(self._site, count, within=0.5), np.zeros(count, bool)
         for event in self._target.events(self._site, item, count):
             truth[np.searchsorted(times, event.start) : np.searchsorted(times, event.end)] = True
         return truth

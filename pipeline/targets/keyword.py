@@ -111,7 +111,8 @@ class _KeywordTally:
         if not scores.size:
             side.misses.update(dict.fromkeys(self._thresholds, len(events)))
             return
-        span, times = self._target.smoothing, self._target.times(self._site, scores.size)
+        # A detection happens when its frame ends: a long frame's middle may lie before the word that set it off.
+        span, times = self._target.smoothing, self._target.times(self._site, scores.size, within=1)
         smooth = np.convolve(scores, np.ones(min(span, scores.size)))[: scores.size] / span
         for threshold in self._thresholds:
             detections = _spaced(times[smooth > threshold], self._target.refractory)

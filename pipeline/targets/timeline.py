@@ -64,10 +64,11 @@ class Timeline(Target):
             raise ModelError(f"[{site.section}] Index={self.index} is beyond the {tensor.shape[-1]} scores")
         return tensor[..., self.index].astype(np.float64).ravel()
 
-    def times(self, site: Site, count: int) -> Array:
-        """The middle of each score's frame, in seconds."""
-        middle = site.framing.length / site.framing.hop / 2 if site.framing and not self.frame_seconds else 0.5
-        return (np.arange(count) + middle) * (self.period(site) or 1.0)
+    def times(self, site: Site, count: int, within: float) -> Array:
+        """For each score, the second at which its frame is `within` of the way through: 0.5 is the middle."""
+        framing, one_a_frame = site.framing, self.index is not None or site.spec.shape[-1:] in ((), (1,))
+        hops = framing.length / framing.hop if framing and one_a_frame else 1
+        return (np.arange(count) + within * hops) * (self.period(site) or 1.0)
 
     def events(self, site: Site, item: Item, count: int) -> list[Event]:
         """What should be detected in a recording of `count` scores."""
@@ -75,7 +76,7 @@ class Timeline(Target):
         if not self.annotations:
             return [Event(0, math.inf)] if item.label >= 0 and plain(site.labels[item.label]) in wanted else []
         path = PairedFiles("Annotations", self.annotations, EXTENSIONS).find(item)
-        events, duration = read_events(path), count * (self.period(site) or 0)
+        events, duration = read_events(path), self.times(site, count, within=1).max(initial=0)
         if window := window_seconds(item):
             shifted = (Event(event.start - window[0], event.end - window[0], event.label) for event in events)
             events = [event for event in shifted if event.end > 0 and event.start < window[1]]

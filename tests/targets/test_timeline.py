@@ -90,6 +90,14 @@ def test_misses_and_false_accepts_are_counted_by_event(tmp_path):
     assert {key: each.met for key, each in verdicts.items()} == {"MaxFalseAcceptsPerHour": True, "MaxMissRise": False}
 
 
+def test_a_long_frame_detects_at_its_end(tmp_path):
+    (tmp_path / "long.txt").write_text("3.6 4.0\n11.4 11.8\n")
+    sliding = site((1, 1), sample_rate=1000, framing=Framing(2000, 100))
+    scores = peaks(10, at20=1, at99=1)  # The frames from 2 to 4 s, and from 9.9 s to the end.
+    result, _ = score(Keyword(annotations=tmp_path), sliding, [(ITEM, scores, scores)])
+    assert (result["float"]["misses"], result["float"]["false_accepts"]) == (0, 0)
+
+
 def test_smoothing_passes_a_held_score_and_not_a_spike(tmp_path):
     (tmp_path / "long.txt").write_text("")
     samples = [(ITEM, peaks(10, at20=1), peaks(10, at20=1, at21=1))]
