@@ -1,0 +1,20 @@
+/* Values beyond the edges. Before a b c, REFLECT puts c b a, and MINUS_ONE_REFLECT puts c b. */
+
+typedef enum { BORDER_CONSTANT, BORDER_REPLICATE, BORDER_REFLECT, BORDER_MINUS_ONE_REFLECT, BORDER_WRAP } border;
+
+/* The index whose value stands at `index`, or -1 for the constant. */
+static int64_t border_index(border kind, int64_t index, int64_t length) {
+    int64_t period;
+    if (index >= 0 && index < length) return index;
+    if (kind == BORDER_CONSTANT) return -1;
+    if (kind == BORDER_REPLICATE || length == 1) return index < 0 ? 0 : length - 1;
+    period = kind == BORDER_WRAP ? length : kind == BORDER_REFLECT ? 2 * length : 2 * length - 2;
+    index %= period;
+    if (index < 0) index += period;
+    return index < length ? index : period - index - (kind == BORDER_REFLECT);
+}
+
+static float extended_at(wave *signal, int64_t index, border kind, float constant) {
+    index = border_index(kind, index, signal->length);
+    return index < 0 ? constant : signal->at(signal, index);
+}

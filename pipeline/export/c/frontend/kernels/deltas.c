@@ -1,0 +1,20 @@
+/* Filter along time, the outer axis. At the ends the edge frame repeats, or with `inside` the window stops moving. */
+
+static int32_t clamped(int32_t value, int32_t low, int32_t high) { return value < low ? low : value > high ? high : value; }
+
+static void derive(axes size, const float *in, axes in_strides, float *out, axes out_strides, const float *taps,
+                   int32_t reach, int inside) {
+    const int32_t last = size.outer - 1;
+    for (int32_t t = 0; t <= last; t++) {
+        const int32_t centre = inside ? clamped(t, reach, last - reach) : t;
+        for (int32_t j = 0; j < size.middle; j++) {
+            for (int32_t k = 0; k < size.inner; k++) {
+                float sum = 0.0f;
+                for (int32_t shift = -reach; shift <= reach; shift++) {
+                    sum += taps[shift + reach] * in[place_of(in_strides, clamped(centre + shift, 0, last), j, k)];
+                }
+                out[place_of(out_strides, t, j, k)] = sum;
+            }
+        }
+    }
+}
