@@ -1,0 +1,252 @@
+/* Runs the exported model from a command line. It is a test bench and an example, and no part of the firmware. */
+#if defined(__unix__) || defined(__APPLE__)
+#ifndef _POSIX_C_SOURCE
+#define _POSIX_C_SOURCE 200809L
+#endif
+#define HAS_POSIX 1
+#endif
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#ifdef HAS_POSIX
+#include <sys/stat.h>
+#endif
+
+#include "q_kernels.h"
+
+/* An input or output. Files hold floats, which are converted here for a model that takes or gives codes. */
+typedef struct {
+    void *values;
+    int32_t count, type, lowest, zero_point;
+    float scale;
+} port;
+
+#include "model_run_ports.h"
+
+enum { DONE, MISMATCH, WRONG_USE };
+
+static Q_ALIGNED uint8_t arena[RUN_ARENA_SIZE];
+
+static int refuse(const char *subject, const char *problem)
+{
+    fprintf(stderr, "model_run: %s: %s\n", subject, problem);
+    return WRONG_USE;
+}
+
+static void set_value(const port *p, int32_t index, float value)
+{
+    const float low = (float)(p->lowest - p->zero_point), high = low + (p->type == Q_U8 ? 255.0f : 65535.0f);
+    if (p->type == Q_FLOAT) q_write_float(p->values, index, value);
+    else q_write(p->values, p->type, index, q_round_float(q_clamp_float(value / p->scale, low, high)) + p->zero_point);
+}
+
+static float get_value(const port *p, int32_t index)
+{
+    if (p->type == Q_FLOAT) return q_read_float(p->values, index);
+    return (float)((q_read(p->values, p->type, index) ^ -p->lowest) + p->lowest - p->zero_point) * p->scale;
+}
+
+/* Returns 1 for a whole sample, 0 at the end of the file, and -1 for part of a sample. */
+static int read_inputs(FILE *file)
+{
+    float chunk[256];
+    int32_t first, i;
+    int n;
+    for (n = 0; n < RUN_INPUTS; ++n) {
+        for (first = 0; first < ports[n].count; first += 256) {
+            const int32_t count = Q_MIN(256, ports[n].count - first);
+            const size_t bytes = fread(chunk, 1, 4 * (size_t)count, file);
+            if (bytes != 4 * (size_t)count) return n || first || bytes || ferror(file) ? -1 : 0;
+            for (i = 0; i < count; ++i) set_value(&ports[n], first + i, chunk[i]);
+        }
+    }
+    return 1;
+}
+
+static void write_outputs(FILE *file)
+{
+    int32_t i;
+    int n;
+    for (n = RUN_INPUTS; n < RUN_PORTS; ++n) {
+        for (i = 0; i < ports[n].count; ++i) {
+            const float value = get_value(&ports[n], i);
+            fwrite(&value, 4, 1, file);
+        }
+    }
+}
+
+static long count_differences(FILE *file)
+{
+    long differences = 0;
+    int32_t i;
+    int n;
+    for (n = RUN_INPUTS; n < RUN_PORTS; ++n) {
+        for (i = 0; i < ports[n].count; ++i) {
+            const float value = get_value(&ports[n], i);
+            float expected;
+            if (fread(&expected, 4, 1, file) != 1) ++differences;
+            else if (value == value || expected == expected) differences += value != expected;
+        }
+    }
+    return differences;
+}
+
+static int is_same_file(const char *first, const char *second)
+{
+#ifdef HAS_POSIX
+    struct stat a, b;
+    return !stat(first, &a) && !stat(second, &b) && S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+#else
+    return !strcmp(first, second);
+#endif
+}
+
+/* Runs every sample of one file, carrying any state, and writes or checks the other file. */
+static int run_tensors(const char *input_path, const char *output_path, int checking)
+{
+    FILE *input, *output;
+    long samples = 0, differences = 0;
+    int status, failed;
+    if (!checking && is_same_file(input_path, output_path)) return refuse(output_path, "it is also the input");
+    if (!(input = fopen(input_path, "rb"))) return refuse(input_path, "cannot be read");
+    if (!(output = fopen(output_path, checking ? "rb" : "wb"))) {
+        fclose(input);
+        return refuse(output_path, checking ? "cannot be read" : "cannot be written");
+    }
+    for (; (status = read_inputs(input)) == 1; ++samples) {
+        INFER(arena);
+        if (checking) differences += count_differences(output);
+        else write_outputs(output);
+    }
+    if (checking && getc(output) != EOF) ++differences;
+    failed = ferror(output);
+    fclose(input);
+    if (fclose(output) || failed) return refuse(output_path, checking ? "cannot be read" : "cannot be written");
+    if (status < 0 || !samples) return refuse(input_path, "its size is not a whole number of float32 inputs");
+    if (checking) printf("%s: %ld samples on %s, %ld values differ\n", differences ? "FAILED" : "passed", samples, Q_TARGET, differences);
+    return differences ? MISMATCH : DONE;
+}
+
+static double now(void)
+{
+#ifdef HAS_POSIX
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+#else
+    return (double)clock() / CLOCKS_PER_SEC;
+#endif
+}
+
+static double time_inference(void)
+{
+    const double start = now();
+    INFER(arena);
+    return now() - start;
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static int bench(void)
+{
+    static double seconds[2001];
+    double total = 0;
+    size_t runs;
+    int32_t i;
+    int n;
+    for (n = 0; n < RUN_INPUTS; ++n) {
+        for (i = 0; i < ports[n].count; ++i) set_value(&ports[n], i, (float)(i % 61) / 61.0f);
+    }
+    INFER(arena);
+    for (runs = 0; runs < 2001 && (runs < 9 || total < 0.5); ++runs) total += seconds[runs] = time_inference();
+    qsort(seconds, runs, sizeof *seconds, compare_times);
+    printf("%s, median of %lu runs, microseconds per inference: %.2f\n", Q_TARGET, (unsigned long)runs, 1e6 * seconds[runs / 2]);
+    return DONE;
+}
+
+#ifdef Q_TRACE
+void q_trace(const void *buffer, size_t bytes) { fwrite(buffer, 1, bytes, stdout); }
+#endif
+
+/* Quantini's own way in. After a line that names the kernels, each request is a count, the state and the inputs.
+ * A count of 0 asks for the outputs and the new state; any other, for the seconds that so many inferences take. */
+static int serve(void)
+{
+    uint32_t repeats;
+    puts(Q_TARGET);
+    while (!fflush(stdout) && fread(&repeats, 4, 1, stdin) == 1) {
+        if (fread(arena, 1, RUN_STATE_SIZE, stdin) != RUN_STATE_SIZE || read_inputs(stdin) != 1) return WRONG_USE;
+        INFER(arena);
+        if (!repeats) {
+            write_outputs(stdout);
+            fwrite(arena, 1, RUN_STATE_SIZE, stdout);
+        }
+        for (; repeats; --repeats) {
+            const double seconds = time_inference();
+            fwrite(&seconds, sizeof seconds, 1, stdout);
+        }
+    }
+    return DONE;
+}
+
+#ifdef FEATURES
+#include "model_run_wav.h"
+
+static int classify(const char *path)
+{
+    const port *scores = &ports[RUN_INPUTS];
+    float *features;
+    int32_t i, best = 0;
+    int status;
+    clip audio;
+    const char *problem = read_wav(path, &audio);
+    if (problem) return refuse(path, problem);
+    features = malloc(sizeof *features * (size_t)ports[0].count);
+    status = features ? FEATURES(audio.samples, audio.count, audio.rate, features) : 0;
+    free(audio.samples);
+    if (!features) return refuse(path, "out of memory");
+    for (i = 0; !status && i < ports[0].count; ++i) set_value(&ports[0], i, features[i]);
+    free(features);
+    if (status) return refuse(path, FEATURES_MESSAGE(status));
+    RESET(arena);
+    INFER(arena);
+    for (i = 1; i < scores->count; ++i) {
+        if (get_value(scores, i) > get_value(scores, best)) best = i;
+    }
+    for (; *path; ++path) putchar((unsigned char)*path < ' ' ? '?' : *path);
+    printf("%s%s %ld\n", *LABEL((int)best) ? " " : "", LABEL((int)best), (long)best);
+    return DONE;
+}
+#else
+static int classify(const char *path)
+{
+    return refuse(path, "this export has no audio front end: use --tensors, with the input that the header describes");
+}
+#endif
+
+int main(int argc, char **argv)
+{
+    int i, status = DONE;
+    RESET(arena);
+    if (argc == 4 && !strcmp(argv[1], "--tensors")) return run_tensors(argv[2], argv[3], 0);
+    if (argc == 4 && !strcmp(argv[1], "--check")) return run_tensors(argv[2], argv[3], 1);
+    if (argc == 2 && !strcmp(argv[1], "--bench")) return bench();
+    if (argc == 2 && !strcmp(argv[1], "--serve")) return serve();
+    if (argc < 2 || !strncmp(argv[1], "--", 2) || !strcmp(argv[1], "-h")) {
+        const int asked = argc == 2 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"));
+        fputs("usage: model_run FILE.wav...                  each file's label, and its largest output's index\n"
+              "       model_run --tensors IN.f32 OUT.f32     float32 inputs to outputs, without the front end\n"
+              "       model_run --check IN.f32 EXPECTED.f32  the same, compared with known outputs\n"
+              "       model_run --bench                      the network's microseconds per inference\n",
+              asked ? stdout : stderr);
+        return asked ? DONE : WRONG_USE;
+    }
+    for (i = 1; i < argc; ++i) {
+        if (classify(argv[i]) != DONE) status = WRONG_USE;
+    }
+    return status;
+}

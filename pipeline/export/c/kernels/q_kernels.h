@@ -1,0 +1,276 @@
+/* The kernels' contracts. This header is private to the export.
+ *
+ * Integer tensors are unsigned, of 8 or 16 bits, with channels last. A kernel may read, but never uses, up to 64
+ * bytes past a tensor (the arena ends in that much slack) and Q_SLACK elements past a constant.
+ * Every instruction set gives the same integers. Define Q_PORTABLE to build plain C whatever the target. */
+#ifndef Q_KERNELS_H
+#define Q_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "q_config.h"
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The packed weights need a little-endian processor."
+#endif
+
+#if defined(Q_PORTABLE)
+#define Q_TARGET "portable"
+#elif defined(__AVX512VNNI__) && defined(__AVX512BW__) && !defined(Q_NO_AVX512)
+#define Q_AVX512 1
+#define Q_TARGET "avx512-vnni"
+#elif defined(__AVX2__)
+#define Q_AVX2 1
+#define Q_TARGET "avx2"
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+#define Q_NEON 1
+#define Q_TARGET "neon-dotprod"
+#elif defined(__aarch64__) && defined(__ARM_NEON)
+#define Q_NEON 1
+#define Q_TARGET "neon"
+#elif defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__)
+#define Q_DSP 1
+#define Q_TARGET "arm-dsp"
+#else
+#define Q_TARGET "portable"
+#endif
+
+#if defined(Q_AVX512) || defined(Q_AVX2) || defined(Q_NEON)
+#define Q_SLACK 64
+#else
+#define Q_SLACK 4
+#endif
+
+/* NEON multiplies signed by signed bytes, so convolutions subtract 128 from their input and use a bias to match. */
+#ifdef Q_NEON
+#define Q_INPUT_FLIP 0x80
+#else
+#define Q_INPUT_FLIP 0
+#endif
+
+#if defined(__GNUC__) && Q_SLACK == 64
+#define Q_ALIGNED __attribute__((aligned(64)))
+#elif defined(__GNUC__)
+#define Q_ALIGNED __attribute__((aligned(4)))
+#else
+#define Q_ALIGNED
+#endif
+
+/* Without optimization, forced inlining only multiplies the stack. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__)
+#define Q_INLINE static inline __attribute__((always_inline))
+#else
+#define Q_INLINE static inline
+#endif
+
+#if defined(__GNUC__)
+#define Q_OUT_OF_LINE static __attribute__((noinline))
+#else
+#define Q_OUT_OF_LINE static
+#endif
+
+/* Tiles of sums live in registers only if the loops over them are unrolled. */
+#if defined(__clang__) && defined(__OPTIMIZE__)
+#define Q_UNROLL _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#elif defined(__GNUC__) && __GNUC__ >= 8 && defined(__OPTIMIZE__)
+#define Q_UNROLL _Pragma("GCC unroll 16")
+#else
+#define Q_UNROLL
+#endif
+
+#define Q_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define Q_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* An element's type, whose value is its size. */
+enum { Q_U8 = 1, Q_U16 = 2, Q_FLOAT = 4 };
+
+/* How sums become a tensor.
+ *   fixed point:    clamp(zero_point + ((sum * 2^lift * factor + 2^(shift - 1)) >> shift), low, high)
+ *   floating point: clamp(zero_point + round_half_even(sum * factor), low, high)
+ *   to Q_FLOAT:     sum * factor */
+typedef struct {
+    const void *factors; /* int32_t for fixed point, else float. */
+    int32_t type, shift, lift, zero_point, low, high;
+    int32_t quick; /* All codes have 8 bits, lifted sums fit 32 and shift is 33 to 50: vector code can do it. */
+} q_rescale;
+
+/* A window sliding over `images` images of height x width x channels. Padding and overhang are left out. */
+typedef struct {
+    int32_t type, images, height, width, channels, out_height, out_width;
+    int32_t kernel_y, kernel_x, stride_y, stride_x, dilation_y, dilation_x, pad_top, pad_left;
+} q_window;
+
+/* A convolution or matrix product. It copies a band of padded input rows to scratch, computes `band_rows` rows of
+ * output from there, and moves on. The output may start where the input does if it never catches up with it. */
+typedef struct {
+    int32_t type, images, height, width, channels, zero_point;
+    int32_t out_height, out_width, out_channels, groups;
+    int32_t extent_y, stride_y, stride_x, pad_top, pad_left, padded_width;
+    int32_t band_rows, band_bytes; /* A 16-bit input takes two bands: low bytes, then high bytes. */
+    int32_t taps;                  /* Depthwise: one input each. Otherwise: four neighbouring inputs each. */
+    const int32_t *tap_offsets;    /* From a window's first byte in the band. */
+    const void *weights;           /* Depthwise: [tap][channel]. Otherwise: [group][16 channels][tap][channel][4]. */
+    const void *bias;              /* With the zero point's share. int32_t where rescale.quick, else int64_t. */
+    int32_t large_weights;         /* Whether two neighbouring products can pass 16 bits. */
+    q_rescale rescale;
+    const q_window *pool;          /* A max pool applied to each band, or NULL. Its windows share no rows. */
+} q_conv_layer;
+
+/* The output pixels of one band: where the first window starts, and the steps to the others. */
+typedef struct {
+    const uint8_t *input;
+    uint8_t *output;
+    int32_t rows, columns, row_step, column_step;
+} q_band;
+
+typedef void q_band_kernel(const q_conv_layer *layer, const q_band *band);
+
+q_band_kernel q_dense, q_dense_wide, q_depthwise, q_depthwise_wide;
+
+void q_conv(const q_conv_layer *layer, q_band_kernel *kernel, const void *input, void *output, void *scratch);
+
+void q_max_pool(const q_window *window, const void *input, void *output);
+
+typedef struct {
+    q_window window;
+    int32_t zero_point;
+    const uint16_t *factor_indices; /* For each output pixel; NULL where all share one divisor. */
+    q_rescale rescale;
+} q_average_layer;
+
+void q_average_pool(const q_average_layer *layer, const void *input, void *output);
+
+/* `a` and the output are [row][column]; `b` is read at row * b_row_step + column * b_column_step. */
+typedef struct {
+    int32_t rows, columns, b_row_step, b_column_step;
+} q_broadcast;
+
+/* The sum is (a - a_zero) * a_weight + (b - b_zero) * b_weight, or (a - a_zero) * (b - b_zero) for a product. */
+typedef struct {
+    q_broadcast shape;
+    int32_t product, a_type, a_zero, a_weight, b_type, b_zero, b_weight;
+    q_rescale rescale;
+} q_combine_layer;
+
+void q_combine(const q_combine_layer *layer, const void *a, const void *b, void *output);
+
+/* With x = input - zero_point, the sum is bias + x * clamp(x * slope + offset, 0, limit): a straight line where
+ * the slope is 0, else a hard-swish. Bias, slope and factor are by channel, or single where `channels` is 1. */
+typedef struct {
+    int32_t type, pixels, channels, zero_point, offset, limit;
+    const int32_t *bias, *slopes;
+    q_rescale rescale;
+} q_gate_layer;
+
+void q_gate(const q_gate_layer *layer, const void *input, void *output);
+
+/* A table for each channel, with an entry every 2^shift codes and straight lines between entries. */
+typedef struct {
+    int32_t type, out_type, pixels, channels, entries, shift;
+    const void *tables;
+} q_table_layer;
+
+void q_table(const q_table_layer *layer, const void *input, void *output);
+
+/* Nested loops that copy elements of `type` bytes. Steps count elements, and the last loop is the innermost. */
+typedef struct {
+    int32_t type, loops;
+    const int32_t *counts, *input_steps, *output_steps;
+} q_copy_layer;
+
+void q_copy(const q_copy_layer *layer, const void *input, void *output);
+
+/* Between floats and codes. `scale` multiplies on the way in as on the way out. NaN becomes the lowest code. */
+typedef struct {
+    int32_t type, count, zero_point;
+    float scale;
+    int32_t coarse_low, coarse_high; /* q_split only: it writes each value's coarse code, then its residual's. */
+    float gain;
+} q_convert_layer;
+
+void q_quantize(const q_convert_layer *layer, const void *input, void *output);
+void q_split(const q_convert_layer *layer, const void *input, void *output);
+void q_dequantize(const q_convert_layer *layer, const void *input, void *output);
+void q_flip_sign(const q_convert_layer *layer, const void *input, void *output);
+
+/* Rows of weights whose sums become pre-activations in Q16: ((sum + offset) * factor >> shift) + bias. */
+typedef struct {
+    const void *weights;
+    const int64_t *offsets;
+    const int32_t *factors, *bias;
+    int32_t columns, shift;
+} q_projection;
+
+/* A forward GRU with ONNX's gate order (update, reset, candidate). The state has 16 bits, with zero at 32768 and
+ * one at 32768 + 2^(15 - headroom). Scratch holds inputs + 2 * units 16-bit words. */
+typedef struct {
+    int32_t type, steps, units, headroom, linear_before_reset;
+    q_projection input, recurrent;
+    const uint16_t *sigmoid; /* (sigmoid(i / 32) - 1/2) * 2^16 for i from 0 to 512. */
+} q_gru_layer;
+
+void q_gru(const q_gru_layer *layer, const void *input, const void *initial, void *output, void *scratch);
+
+/* Float steps, for before the first integer tensor and after the last. They use only IEEE arithmetic. */
+enum { Q_ADD, Q_SUB, Q_MUL, Q_DIV, Q_MAXIMUM, Q_MINIMUM, Q_EXP, Q_LOG, Q_SQRT, Q_SIGMOID, Q_TANH };
+
+typedef struct {
+    q_broadcast shape;
+    int32_t function;
+} q_float_layer;
+
+void q_float_binary(const q_float_layer *layer, const void *a, const void *b, void *output);
+void q_float_unary(const q_float_layer *layer, const void *input, void *output);
+void q_float_reduce(const q_float_layer *layer, const void *input, void *output); /* Each row to one value. */
+void q_softmax(const q_float_layer *layer, const void *input, void *output);      /* Along each row. */
+
+/* Writes one sum of any size as element `index` of `output`, with factor number `channel`. */
+void q_finish(const q_rescale *rescale, int32_t channel, int64_t sum, void *output, int32_t index);
+
+Q_INLINE int32_t q_read(const void *codes, int32_t type, int32_t index)
+{
+    uint16_t wide;
+    if (type == Q_U8) return ((const uint8_t *)codes)[index];
+    memcpy(&wide, (const uint8_t *)codes + 2 * index, 2);
+    return wide;
+}
+
+Q_INLINE void q_write(void *codes, int32_t type, int32_t index, int32_t code)
+{
+    const uint16_t wide = (uint16_t)code;
+    if (type == Q_U8) ((uint8_t *)codes)[index] = (uint8_t)code;
+    else memcpy((uint8_t *)codes + 2 * index, &wide, 2);
+}
+
+/* The arena has no declared type, so floats pass through memcpy, which compiles to a plain load or store. */
+Q_INLINE float q_read_float(const void *values, int32_t index)
+{
+    float value;
+    memcpy(&value, (const uint8_t *)values + 4 * index, 4);
+    return value;
+}
+
+Q_INLINE void q_write_float(void *values, int32_t index, float value)
+{
+    memcpy((uint8_t *)values + 4 * index, &value, 4);
+}
+
+Q_INLINE float q_clamp_float(float value, float low, float high)
+{
+    value = value > low ? value : low;
+    return value < high ? value : high;
+}
+
+/* Rounds half to even for |value| < 2^22: adding 1.5 * 2^23 leaves the integer in the low bits. */
+Q_INLINE int32_t q_round_float(float value)
+{
+    const float shifted = value + 12582912.0f;
+    int32_t bits;
+    memcpy(&bits, &shifted, 4);
+    return bits - 0x4B400000;
+}
+
+#endif

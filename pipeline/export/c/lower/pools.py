@@ -1,0 +1,88 @@
+"""Pools, and reductions as pools whose window is the whole of an axis."""
+
+from math import prod
+
+import numpy as np
+
+from pipeline.export.c import program as ops
+from pipeline.export.c.lower import windows
+from pipeline.export.c.lower.builder import Builder, Node, Sums, UnsupportedError, is_integer
+from pipeline.export.c.program import Pair, Sizes, Tensor, Window
+from pipeline.export.c.rescaling import Clamp, rescale_to
+from pipeline.graph.spec import Array
+from pipeline.quant.plan import Encoding
+
+
+def max_pool(builder: Builder, node: Node) -> Tensor:
+    x = builder.integer(node.input(0))
+    image = windows.as_image(builder, x)
+    window, _, size = windows.slide(node, image, node.attributes["kernel_shape"])
+    _count_taps(window, size, (0, 0), windows.pair(image.shape[2:], 1))
+    pooled = builder.emit(ops.MaxPool((image,), builder.new((*x.shape[:2], *size), x.encoding), window))
+    return builder.reshape(pooled, pooled.shape[: len(x.shape)])
+
+
+def average_pool(builder: Builder, node: Node) -> Sums:
+    x = builder.integer(node.input(0))
+    image = windows.as_image(builder, x)
+    window, after, size = windows.slide(node, image, node.attributes["kernel_shape"])
+    height, width = image.shape[2:]
+    divisors = _count_taps(window, size, (0, 0), (height, width))
+    if node.attributes.get("count_include_pad"):
+        start = (-window.before[0], -window.before[1])
+        divisors = _count_taps(window, size, start, (height + after[0], width + after[1]))
+    return _window_sums(builder, image, window, divisors, (*x.shape[:2], *size)[: len(x.shape)])
+
+
+def reduction(builder: Builder, node: Node) -> Tensor | Sums:
+    x = builder.tensor(node.input(0))
+    rank = len(x.shape)
+    axes = list(range(2, rank)) if node.operator.startswith("Global") else node.integers(1, "axes")
+    if not axes and node.attributes.get("noop_with_empty_axes"):
+        return x
+    axes = sorted(axis % rank for axis in axes) or list(range(rank))
+    kept = [axis for axis in range(rank) if axis not in axes]
+    every = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    shape = tuple(every if node.attributes.get("keepdims", 1) else (x.shape[axis] for axis in kept))
+    count = prod(x.shape[axis] for axis in axes)
+    rows = builder.transpose(x, (*kept, *axes))
+    largest, divisor = "Max" in node.operator, 1 if node.operator == "ReduceSum" else count
+    if not is_integer(x):
+        rows = builder.reshape(rows, (x.size // count, count))
+        folded = ops.FloatReduce((rows,), builder.new((x.size // count, 1), None), "maximum" if largest else "add")
+        result = builder.emit(folded)
+        if not largest:
+            result = builder.float_binary("div", result, builder.constant(np.array(divisor)))
+        return builder.reshape(result, shape)
+    image, window = builder.reshape(rows, (1, x.size // count, count, 1)), Window((count, 1))
+    if largest:
+        pooled = ops.MaxPool((image,), builder.new((*image.shape[:2], 1, 1), x.encoding), window)
+        return builder.reshape(builder.emit(pooled), shape)
+    return _window_sums(builder, image, window, np.array([[divisor]]), shape)
+
+
+def _count_taps(window: Window, size: Pair, start: Pair, end: Pair) -> Array:
+    """For each output pixel, how many of its window's taps lie from `start` up to `end`."""
+    counts = []
+    for i in (0, 1):
+        corners = np.arange(size[i])[:, None] * window.strides[i] - window.before[i]
+        taps = corners + np.arange(window.kernel[i]) * window.dilations[i]
+        counts.append(((taps >= start[i]) & (taps < end[i])).sum(axis=1))
+    if not all(count.all() for count in counts):
+        raise UnsupportedError("one of its windows holds nothing but padding")
+    return np.outer(*counts)
+
+
+def _window_sums(builder: Builder, image: Tensor, window: Window, divisors: Array, shape: Sizes) -> Sums:
+    distinct, indices = np.unique(divisors, return_inverse=True)
+    # The kernel adds raw codes to the zero point's share, so the bound is on whole codes.
+    bounds = np.full(len(distinct), 256**image.itemsize * prod(window.kernel))
+
+    def finish(encoding: Encoding | None, clamp: Clamp) -> Tensor:
+        output = builder.new((*image.shape[:2], *divisors.shape), encoding)
+        steps = image.scale / distinct
+        rescale = rescale_to(output, steps, bounds, clamp, builder.mode, from_bytes=image.itemsize == 1)
+        pooled = ops.AveragePool((image,), output, window, indices.reshape(divisors.shape), rescale)
+        return builder.reshape(builder.emit(pooled), shape)
+
+    return Sums(shape, finish)
