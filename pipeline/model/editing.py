@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from pipeline.graph.spec import Array
@@ -85,9 +86,17 @@ def origins(node: ir.Node) -> list[str]:
     return [name for name in (node.name, *(value.name for value in node.outputs), *absorbed) if name]
 
 
-def forget_origins(model: ir.Model) -> None:
+def for_shipping(model: ir.Model) -> onnx.ModelProto:
+    """Without our notes, and without inner shapes: runtimes infer those, and tract refuses to fix a size that one
+    of them leaves symbolic."""
     for node in model.graph.all_nodes():
         node.metadata_props.pop(_ORIGINS, None)
+    for value in all_values(model):
+        if not value.is_graph_input() and not value.is_graph_output():
+            value.shape = value.type = None
+    shipped = ir.serde.serialize_model(model)
+    del shipped.graph.value_info[:]
+    return shipped
 
 
 def channel_vector(values: Array, tensor_rank: int, axis: int, channels: int) -> Array | None:

@@ -20,7 +20,8 @@ def extract(model: ir.Model, nodes: Sequence[ir.Node], outputs: Iterable[ir.Valu
     part = onnx.ModelProto(ir_version=model.ir_version, opset_import=opsets)
     part.graph.name = "part"
     part.graph.node.extend(ir.serde.serialize_node(node) for node in nodes)
-    for value in free_inputs(nodes):
+    outputs = list(outputs)
+    for value in dict.fromkeys([*free_inputs(nodes), *(value for value in outputs if value.producer() is None)]):
         if value.const_value is None:
             part.graph.input.append(_without_sizes(value))
         else:
@@ -35,3 +36,9 @@ def _without_sizes(value: ir.Value) -> onnx.ValueInfoProto:
     for dimension in info.type.tensor_type.shape.dim:
         dimension.Clear()
     return info
+
+
+def any_batch(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The whole model, without the declared sizes that would refuse a batch."""
+    loaded = ir.serde.deserialize_model(model)
+    return extract(loaded, list(loaded.graph), loaded.graph.outputs)

@@ -10,6 +10,8 @@ from pipeline.model.linear import Linear
 from pipeline.model.operators import Channels, Kind, operator
 from pipeline.quant.placement import Placement
 
+_GATES = ("Sigmoid", "HardSigmoid")
+
 
 @dataclass
 class Family:
@@ -33,7 +35,7 @@ class _BlockedError(Exception):
 
 def find_families(placement: Placement, *, allow_gains: bool) -> list[Family]:
     """Each family is grown from the input of a layer, then from the output of one."""
-    layers = [layer for node in placement.kinds if (layer := Linear.of(node))]
+    layers = placement.layers()
     seeds = [(layer.source, layer, layer.inputs) for layer in layers]
     seeds += [(layer.node.outputs[0], layer, layer.outputs) for layer in layers]
     families, claimed = [], set()
@@ -80,7 +82,7 @@ class _Walk:
             self.family.writers.append(layer)
             return []
         links = self._links(node, axis, _input_axis)
-        if links is None and self.placement.kinds[node] is Kind.POINTWISE and value in self.placement.group_of:
+        if links is None and self._is_table(node) and value in self.placement.group_of:
             self.family.gains_after.append(value)
             return []
         if links is None:
@@ -92,14 +94,14 @@ class _Walk:
     def _downstream(self, value: ir.Value, axis: int) -> list[tuple[ir.Value, int]]:
         found, tables = [], []
         for node in self.placement.readers(value):
-            if node not in self.placement.kinds:
-                raise _BlockedError  # A subgraph reads it.
+            if node not in self.placement.integer_nodes and node not in self.placement.fused:
+                raise _BlockedError
             if layer := Linear.of(node):
                 self._require(layer, axis, layer.inputs)
                 self.family.readers.append(layer)
             elif (links := self._links(node, axis, _output_axis)) and value in dict(links):
                 found.append((node.outputs[0], links[0][1]))
-            elif self.placement.kinds[node] is Kind.POINTWISE and value in self.placement.group_of:
+            elif self._is_table(node) and value in self.placement.group_of:
                 tables.append(node)
             else:
                 raise _BlockedError
@@ -108,6 +110,11 @@ class _Walk:
         if tables:
             self.family.gains_before.append(value)
         return found
+
+    def _is_table(self, node: ir.Node) -> bool:
+        """Bounded functions are left out: their channels fill the range already."""
+        pointwise = self.placement.kinds[node] is Kind.POINTWISE and node not in self.placement.fused
+        return pointwise and not (is_op(node, *_GATES, "Tanh") and node.outputs[0] in self.placement.group_of)
 
     def _require(self, layer: Linear, axis: int, channels: int) -> None:
         if not layer.rank or layer.channel_axis % layer.rank != axis or channels != self.family.channels:
@@ -136,7 +143,7 @@ class _Walk:
         if operator(node).channels is Channels.SUMMED:
             return operands
         # In squeeze-and-excite, the gate is the operand that a sigmoid bounds.
-        signals = [value for value in operands if not is_op(value.producer(), "Sigmoid", "HardSigmoid")]
+        signals = [value for value in operands if not is_op(value.producer(), *_GATES)]
         return signals if len(signals) == 1 else []
 
 

@@ -26,6 +26,7 @@ R = TypeVar("R")
 _VALUES_IN_A_CHUNK = 4_000_000
 _LARGEST_CHUNK = 64
 _FEWEST_CHUNKS = 8
+_HELD_BACK_EVERY = 4
 _COST_OF_A_VALUE = 16  # In multiply-adds: moving an activation through memory costs about this much.
 
 
@@ -63,8 +64,17 @@ class Chunks:
         """As many leading samples as one pass of `work` multiply-adds affords."""
         return self.first(int(np.clip(work / self.cost, fewest, most)))
 
-    def only(self, indices: Sequence[int]) -> Chunks:
-        return replace(self, spans=[self.spans[index] for index in indices])
+    def is_held_back(self, index: int) -> bool:
+        """Whether a chunk is kept from each fit, to judge it."""
+        return index % _HELD_BACK_EVERY == _HELD_BACK_EVERY - 1
+
+    def seen(self) -> Chunks:
+        return replace(self, spans=[span for index, span in enumerate(self.spans) if not self.is_held_back(index)])
+
+    def held_back(self) -> Chunks:
+        """All the chunks, where there are too few to hold any back."""
+        spans = [span for index, span in enumerate(self.spans) if self.is_held_back(index)]
+        return replace(self, spans=spans or self.spans)
 
 
 def plan_chunks(model: ir.Model, request: Request) -> Chunks:
@@ -86,9 +96,8 @@ def plan_chunks(model: ir.Model, request: Request) -> Chunks:
 
 def _interface(model: ir.Model) -> onnx.ModelProto:
     """A model with the same declared inputs and no work to do."""
-    shell = extract(model, [], model.graph.inputs)
+    shell = extract(model, [], [])
     shell.graph.input.extend(ir.serde.serialize_value(value) for value in model.graph.inputs)
-    del shell.graph.output[:]
     shell.graph.output.extend(shell.graph.input)
     return shell
 

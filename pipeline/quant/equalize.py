@@ -12,7 +12,6 @@ import onnx_ir as ir
 
 from pipeline.graph.spec import Array
 from pipeline.model.editing import Editor, along, constant, name_of, rank, required
-from pipeline.model.linear import Linear
 from pipeline.quant.channels import Family
 from pipeline.quant.placement import Placement
 from pipeline.quant.scheme import Scheme
@@ -22,7 +21,6 @@ from pipeline.quant.weights import weight_bits
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _LARGEST_GAIN = 16.0  # A channel that calibration barely woke may be louder in use.
 _WORTH_A_MUL = 0.8
-_TABLE_INPUT_WEIGHT = 1.0
 
 
 def choose_gains(
@@ -82,8 +80,7 @@ def _rounding_noise(summary: ChannelSummary, gain: Array, scheme: Scheme) -> Arr
     return noise
 
 
-def apply_gains(editor: Editor, family: Family, gain: Array) -> dict[str, str]:
-    """Rewrite the model. Returns the new name of each tensor whose scaled form is now another tensor."""
+def apply_gains(editor: Editor, family: Family, gain: Array) -> None:
     for layer in family.writers:
         layer.scale_outputs(editor, gain)
     for layer in family.readers:
@@ -93,10 +90,11 @@ def apply_gains(editor: Editor, family: Family, gain: Array) -> dict[str, str]:
         editor.set_constant(node, index, np.asarray(constant(required(node, index))) * gain)
     for value in family.gains_before:
         _insert_gain(editor, value, family.axes[value], 1 / gain, "restored")
-    return {name_of(v): name_of(_insert_gain(editor, v, family.axes[v], gain, "scaled")) for v in family.gains_after}
+    for value in family.gains_after:
+        _insert_gain(editor, value, family.axes[value], gain, "scaled")
 
 
-def _insert_gain(editor: Editor, value: ir.Value, axis: int, gain: Array, suffix: str) -> ir.Value:
+def _insert_gain(editor: Editor, value: ir.Value, axis: int, gain: Array, suffix: str) -> None:
     uses = [use for use in value.uses() if use.node.graph is editor.model.graph]
     readers = {use.node for use in uses}
     first = next(node for node in editor.model.graph if node in readers)
@@ -104,11 +102,9 @@ def _insert_gain(editor: Editor, value: ir.Value, axis: int, gain: Array, suffix
     result = editor.insert(first, "Mul", [value, factors], f"{value.name}/{suffix}")
     for use in uses:
         use.node.replace_input_with(use.idx, result)
-    return result
 
 
 def channel_axes(families: list[Family], placement: Placement) -> dict[ir.Value, int]:
     """The tensors whose channels must be measured: those of the families, and every layer's input."""
-    layers = [layer for node in placement.kinds if (layer := Linear.of(node))]
-    axes = {layer.source: layer.channel_axis for layer in layers}
+    axes = {layer.source: layer.channel_axis for layer in placement.layers()}
     return axes | {v: axis for family in families for v, axis in family.axes.items() if v in placement.group_of}

@@ -30,12 +30,20 @@ class Group:
         return name_of(self.members[0])
 
 
+@dataclass(frozen=True)
+class Rules:
+    state: Mapping[str, str] = field(default_factory=dict)
+    probes: Collection[str] = ()
+    integer_io: bool = False
+    integer_recurrence: bool = False
+    """Whether a GRU's input is rounded, for an export that runs it in integers."""
+
+
 class Placement:
-    def __init__(
-        self, model: ir.Model, state: Mapping[str, str], probes: Collection[str] = (), *, integer_io: bool = False
-    ) -> None:
+    def __init__(self, model: ir.Model, rules: Rules) -> None:
         self._graph = model.graph
-        self._probes = probes
+        self._rules = rules
+        state, integer_io = rules.state, rules.integer_io
         self.kinds: dict[ir.Node, Kind] = {}
         self.fused: set[ir.Node] = set()
         """Clamps and biases that belong to the operator before them."""
@@ -56,11 +64,14 @@ class Placement:
         several = is_op(node, "MatMul", "Concat", "Div") or operator(node).kind is Kind.BINARY
         return [value for value in node.inputs[: None if several else 1] if value and _is_activation(value)]
 
+    def layers(self) -> list[Linear]:
+        return [layer for node in self._graph if (layer := Linear.of(node))]
+
     def readers(self, value: ir.Value) -> list[ir.Node]:
         return [node for node in value.consumers() if operator(node).kind is not Kind.MEASURING]
 
     def is_visible(self, value: ir.Value) -> bool:
-        return value.is_graph_output() or value.name in self._probes
+        return value.is_graph_output() or value.name in self._rules.probes
 
     def is_entry(self, value: ir.Value) -> bool:
         """Whether an encoded tensor is computed in float, so that rounding it is a step of its own."""
@@ -114,10 +125,10 @@ class Placement:
         layers = (node for node, kind in self.kinds.items() if kind is Kind.LAYER)
         self._wanted.update(self._unit_result(node) for node in layers if not _can_end_in_float(node))
         for node, kind in reversed(self.kinds.items()):
-            if kind is Kind.LAYER or any(v in self._wanted and v in self._supplied for v in node.outputs):
+            weighted = kind is Kind.LAYER or (self._rules.integer_recurrence and is_op(node, "GRU"))
+            if weighted or any(v in self._wanted and v in self._supplied for v in node.outputs):
                 self.integer_nodes.add(node)
                 self._wanted.update(self.operands(node))
-
 
     def _unit_result(self, node: ir.Node) -> ir.Value:
         while (readers := self.readers(node.outputs[0])) and readers[0] in self.fused:
@@ -168,7 +179,7 @@ def float_operators(placement: Placement) -> list[str]:
     return [
         f"{node_key(node)} ({node.op_type})"
         for node, kind in placement.kinds.items()
-        if node not in placement.integer_nodes
+        if (node not in placement.integer_nodes or kind is Kind.FLOAT)
         and node.domain != DOMAIN
         and kind not in (Kind.KEEPING, Kind.MEASURING)
         and any(value.dtype in (ir.DataType.FLOAT, None) for value in node.outputs)

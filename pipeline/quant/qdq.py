@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from pipeline.graph.spec import Array
-from pipeline.model.editing import Editor, forget_origins, name_of, node_key, remove_unused, required
+from pipeline.model.editing import Editor, for_shipping, name_of, node_key, remove_unused, required
 from pipeline.model.linear import Linear
 from pipeline.model.prepare.normalize import with_opset
 from pipeline.quant.plan import Encoding, Layer, Plan, Weights
@@ -43,8 +43,7 @@ def qdq_model(
         if encoding := activations.get(name_of(value)):
             _write_activation(editor, value, encoding, integer_io)
     remove_unused(model, list(activations))
-    forget_origins(model)
-    return ir.serde.serialize_model(model)
+    return for_shipping(model)
 
 
 def _in_standard_operators(
@@ -90,7 +89,6 @@ def _dequantize_constant(
     parts = {"q": codes, "s": scale} | ({} if zero is None else {"z": zero})
     inputs = [editor.initializer(node, f"{name}{part}", values) for part, values in parts.items()]
     result = editor.insert(node, "DequantizeLinear", inputs, name, {"axis": axis} if scale.ndim else None)
-    _undescribed(result)
     node.replace_input_with(index, result)
 
 
@@ -115,9 +113,3 @@ def _write_activation(editor: Editor, value: ir.Value, encoding: Encoding, integ
     for index in [index for index, output in enumerate(graph.outputs) if output is value]:
         heir.shape, heir.type = value.shape, zero.type if heir is codes else value.type
         graph.outputs[index] = heir
-    _undescribed(value)
-
-
-def _undescribed(value: ir.Value) -> None:
-    """Runtimes infer inner types and shapes, which in a small model would take as much room as the weights."""
-    value.shape = value.type = None

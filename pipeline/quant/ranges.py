@@ -13,25 +13,56 @@ from pipeline.quant.settings import Calibration, Method
 
 Cost: TypeAlias = Callable[[Histogram, Encoding], float]
 
-_SHRINKS = 0.93 ** np.arange(48)
-_PATIENCE = 12
+_SHRINKS = 0.96 ** np.arange(96)
+_PATIENCE = 4
 _KL_BINS = 2048
 _WIDE_HEADROOM = 2.0
 _CLIPPING_WEIGHT = 8.0
+_TAIL_SIZE = 16
+_TAIL_POINTS = -np.log((np.arange(8) + 0.5) / 8)  # Evenly spaced quantiles of the unit exponential.
 
 
-def choose_encoding(histogram: Histogram, settings: Calibration, scheme: Scheme, bits: int) -> Encoding:
+def choose_encoding(
+    histogram: Histogram,
+    settings: Calibration,
+    scheme: Scheme,
+    bits: int,
+    limits: tuple[float, float] = (-np.inf, np.inf),
+) -> Encoding:
+    """`limits` are values that the tensor cannot pass, whatever the data."""
     low, high = min(histogram.low, 0.0), max(histogram.high, 0.0)
     if low == high:
         return scheme.encoding(0.0, 1.0, bits)  # Never fired: any ordinary scale holds zero and suits a bias.
     if bits > 8 and settings.method is Method.AUTO:
         # With steps this fine, the only real risk is data beyond what calibration saw.
-        return scheme.encoding(low * _WIDE_HEADROOM, high * _WIDE_HEADROOM, bits)
+        return scheme.encoding(max(low * _WIDE_HEADROOM, limits[0]), min(high * _WIDE_HEADROOM, limits[1]), bits)
+    if settings.method is Method.AUTO:
+        histogram = with_expected_tails(histogram, limits)
     if settings.method is Method.MIN_MAX or bits > 8:
         return scheme.encoding(low, high, bits)
     if settings.method is Method.QUANTILE:
         return scheme.encoding(*_quantiles(histogram, settings.quantile), bits)
     return _search(histogram, scheme, bits, _COSTS[settings.method])
+
+
+def with_expected_tails(histogram: Histogram, limits: tuple[float, float]) -> Histogram:
+    """Add the values beyond each extreme that as much data again would bring, if the tails fall exponentially.
+
+    This matters for small tensors, such as pooled features. One with a hard bound, such as pixels, gains nothing.
+    """
+    above = _beyond(histogram.centres[::-1], histogram.counts[::-1], histogram.high)
+    below = -_beyond(-histogram.centres, histogram.counts, -histogram.low)
+    extra = np.clip(np.concatenate([above[above > 0], below[below < 0]]), *limits)
+    tails = Histogram(extra, np.full(len(extra), 1 / len(_TAIL_POINTS)), extra.min(initial=0), extra.max(initial=0))
+    return Histogram.merged([histogram, tails])
+
+
+def _beyond(descending: Array, counts: Array, extreme: float) -> Array:
+    largest = np.repeat(descending[:_TAIL_SIZE], np.minimum(counts[:_TAIL_SIZE], _TAIL_SIZE).astype(int))[:_TAIL_SIZE]
+    if len(largest) < _TAIL_SIZE or extreme <= 0:
+        return np.empty(0)
+    points: Array = extreme + np.mean(largest - largest[-1]) * _TAIL_POINTS
+    return points
 
 
 def squared_error(histogram: Histogram, encoding: Encoding, clipping_weight: float = 1.0) -> float:

@@ -26,7 +26,6 @@ from pipeline.quant.scheme import Scheme
 from pipeline.quant.store import TensorStore
 from pipeline.quant.weights import integer_layer, layer_scales
 
-HELD_BACK_EVERY = 4
 _GATHERED_VALUES = 6_000_000
 _WIDEST = 8192  # Inputs to one output. Beyond this the Hessian alone would pass 256 MB.
 
@@ -128,7 +127,7 @@ class _Refit:
         seen, held_back = MomentCollector(), MomentCollector()
         for index, gathered in enumerate(self.chunks.map(gather)):
             if gathered:
-                (held_back if index % HELD_BACK_EVERY == HELD_BACK_EVERY - 1 else seen).add(*gathered)
+                (held_back if self.chunks.is_held_back(index) else seen).add(*gathered)
         moments = seen.result()
         if moments is None:
             return

@@ -51,3 +51,21 @@ def _ends(value: ir.Value) -> Ends:
         ends = _ends(reader.outputs[0])
         return ends if ends is _OPEN else (ends[0] / gain, ends[1] / gain)
     return _FLAT_BEYOND[reader.op_type](reader) if is_op(reader, *_FLAT_BEYOND) else _OPEN
+
+
+_YIELDS: dict[str, Callable[[ir.Node], Ends]] = {
+    "Clip": _clip,
+    "HardSigmoid": lambda node: (0.0, 1.0),
+    "HardSwish": lambda node: (-0.375, np.inf),
+    "Sigmoid": lambda node: (0.0, 1.0),
+    "Softmax": lambda node: (0.0, 1.0),
+    "Tanh": lambda node: (-1.0, 1.0),
+}
+
+
+def limits(value: ir.Value) -> tuple[float, float]:
+    """A range never needs to pass these. Nor may it: runtimes fuse a Clip only into a range that lies inside it."""
+    producer = value.producer()
+    made = _YIELDS[producer.op_type](producer) if producer and is_op(producer, *_YIELDS) else _OPEN
+    read = _ends(value)
+    return float(max(np.min(made[0]), np.min(read[0]))), float(min(np.max(made[1]), np.max(read[1])))

@@ -43,7 +43,11 @@ def with_room_for_residual(encoding: Encoding) -> Encoding:
     scale = max(low / (first - zero_point), high / (last - zero_point))
     if np.log2(encoding.scale).is_integer():
         scale = encoding.scale
-    return encoding if zero_point == encoding.zero_point else Encoding(encoding.dtype, float(np.float32(scale)), zero_point)
+    return (
+        encoding
+        if zero_point == encoding.zero_point
+        else Encoding(encoding.dtype, float(np.float32(scale)), zero_point)
+    )
 
 
 def split_input(editor: Editor, target: Splittable, encoding: Encoding) -> str:
@@ -55,7 +59,9 @@ def split_input(editor: Editor, target: Splittable, encoding: Encoding) -> str:
     settings = {"axis": axis, "step": encoding.scale, "low": low, "high": high, "gain": GAIN}
     both = editor.insert(first, SPLIT_INPUT, [target.source], f"{target.source.name}/split", settings, DOMAIN)
     if both.shape is not None:
-        both.shape = ir.Shape([2 * target.layers[0].inputs if i == axis % len(both.shape) else size for i, size in enumerate(both.shape)])
+        both.shape = ir.Shape(
+            [2 * target.layers[0].inputs if i == axis % len(both.shape) else size for i, size in enumerate(both.shape)]
+        )
     editor.model.opset_imports[DOMAIN] = 1
     for layer in target.layers:
         matrix = layer.matrix()

@@ -94,7 +94,9 @@ def _channel_sums(value: ir.Value, values: Array, axis: int) -> Array:
     if values.size == 0:
         return np.zeros((6, channels))
     axis %= values.ndim
-    planes = np.moveaxis(values, axis, 1).reshape(len(values), channels, -1) if axis else values.reshape(1, channels, -1)
+    planes = (
+        np.moveaxis(values, axis, 1).reshape(len(values), channels, -1) if axis else values.reshape(1, channels, -1)
+    )
     lows, highs = planes.min(axis=2).astype(np.float64), planes.max(axis=2).astype(np.float64)
     require_finite(name_of(value), lows + highs)
     rows = (

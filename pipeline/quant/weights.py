@@ -46,7 +46,9 @@ def plain_layer(node: ir.Node, scheme: Scheme, bits: int) -> Layer:
     return Layer(weights)
 
 
-def layer_scales(layer: Linear, matrix: Array, bias: Array, source: Encoding | None, scheme: Scheme, bits: int) -> Array:
+def layer_scales(
+    layer: Linear, matrix: Array, bias: Array, source: Encoding | None, scheme: Scheme, bits: int
+) -> Array:
     """One scale for each row of `matrix`, as (groups, outputs, 1), wide enough for the bias to fit its int32."""
     floor = np.abs(bias) / (source.scale * _BIAS_LIMIT) if source else np.zeros(len(bias))
     groups, outputs, columns = matrix.shape

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from pipeline.errors import ModelError
 from pipeline.export.onnx.sections import Precision
-from pipeline.model.editing import forget_origins
+from pipeline.model.editing import for_shipping
 from pipeline.model.network import Runner, Tensors
 from pipeline.quant.plan import Plan
 from pipeline.quant.qdq import to_qdq
@@ -22,9 +22,8 @@ def model_for(plan: Plan, precision: Precision) -> onnx.ModelProto:
     else:
         from pipeline.export.half import to_half
 
-        floats = ir.serde.deserialize_model(to_half(plan) if precision is Precision.FLOAT16 else plan.source)
-        forget_origins(floats)
-        model = ir.serde.serialize_model(floats)
+        floats = to_half(plan) if precision is Precision.FLOAT16 else plan.source
+        model = for_shipping(ir.serde.deserialize_model(floats))
     try:
         onnx.checker.check_model(model)
     except onnx.checker.ValidationError as error:

@@ -3,7 +3,18 @@
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.model.editing import Editor, attribute, constant, is_op, node_key, operand, rank, required, set_attributes, size_along
+from pipeline.model.editing import (
+    Editor,
+    attribute,
+    constant,
+    is_op,
+    node_key,
+    operand,
+    rank,
+    required,
+    set_attributes,
+    size_along,
+)
 
 
 def drop_pass_throughs(editor: Editor) -> None:
@@ -137,4 +148,6 @@ def _is_shape_of(target: ir.Value, source: ir.Value) -> bool:
     producer, sizes = target.producer(), constant(target)
     if sizes is not None:
         return source.shape is not None and list(source.shape) == sizes.tolist()
-    return producer is not None and is_op(producer, "Shape") and producer.inputs[0] is source and not producer.attributes
+    return (
+        producer is not None and is_op(producer, "Shape") and producer.inputs[0] is source and not producer.attributes
+    )

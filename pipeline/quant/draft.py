@@ -1,0 +1,106 @@
+"""The equalized float model and its statistics: all that is known before any precision is decided."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+
+from pipeline.graph.spec import Array
+from pipeline.model.editing import Editor, name_of, node_key, remove_unused
+from pipeline.quant.channels import find_families
+from pipeline.quant.chunks import Chunks
+from pipeline.quant.equalize import apply_gains, channel_axes, choose_gains
+from pipeline.quant.histogram import Histogram
+from pipeline.quant.observe import Observer
+from pipeline.quant.placement import Group, Placement, Rules, separate_entries
+from pipeline.quant.plan import Encoding
+from pipeline.quant.ranges import choose_encoding
+from pipeline.quant.request import Request
+from pipeline.quant.saturation import limits
+from pipeline.quant.scheme import Scheme
+from pipeline.quant.settings import Effort
+from pipeline.quant.statistics import channel_summaries, group_histograms
+
+# The share of plain rounding's weight error that each effort leaves.
+_WEIGHT_NOISE = {Effort.FULL: 0.3, Effort.FAST: 1.0}
+
+
+@dataclass(frozen=True)
+class Draft:
+    request: Request
+    source: onnx.ModelProto
+    model: ir.Model
+    placement: Placement
+    histograms: Mapping[str, Histogram]
+    """By group, as are the encodings."""
+    encodings: Mapping[str, Encoding]
+    input_means: Mapping[str, Array]
+    """For each layer, the mean of each input channel."""
+    equalized: int = 0
+    """How many sets of channels were rescaled."""
+    splits: frozenset[str] = frozenset()
+    """The groups that their layers read twice."""
+
+    @property
+    def scheme(self) -> Scheme:
+        return Scheme.of(self.request.quantization)
+
+    def encoding(self, group: Group, bits: int) -> Encoding:
+        """The range that the histogram alone suggests."""
+        histogram, ends = self.histograms[group.name], limits(group.members[0])
+        return choose_encoding(histogram, self.request.calibration, self.scheme, bits, ends)
+
+    def activations(self) -> dict[str, Encoding]:
+        return {name_of(value): self.encodings[group.name] for value, group in self.placement.group_of.items()}
+
+
+def rules_for(request: Request) -> Rules:
+    return Rules(
+        request.network.state,
+        request.network.probes,
+        integer_io=Scheme.of(request.quantization).integer_io,
+        integer_recurrence=not request.capabilities.float_layers,
+    )
+
+
+def placed_model(request: Request, source: onnx.ModelProto) -> tuple[ir.Model, Placement]:
+    model, rules = ir.serde.deserialize_model(source), rules_for(request)
+    separate_entries(Editor(model), Placement(model, rules))
+    return model, Placement(model, rules)
+
+
+def make_draft(request: Request, source: onnx.ModelProto, pilot: Chunks, chunks: Chunks, *, equalize: bool) -> Draft:
+    """Channels are measured on the `pilot` samples, and histograms on all of `chunks`.
+
+    The histograms thus also show what the equalization does to samples that it was not fitted to.
+    """
+    model, placement = placed_model(request, source)
+    means, equalized = _balance(request, model, placement, pilot, equalize=equalize)
+    placement = Placement(model, rules_for(request))
+    histograms = group_histograms(Observer(model, chunks, request.cache), placement)
+    encodings: dict[str, Encoding] = {}
+    draft = Draft(request, source, model, placement, histograms, encodings, means, equalized)
+    encodings.update({group.name: draft.encoding(group, draft.scheme.activation_bits) for group in placement.groups})
+    return draft
+
+
+def _balance(
+    request: Request, model: ir.Model, placement: Placement, pilot: Chunks, *, equalize: bool
+) -> tuple[dict[str, Array], int]:
+    """Equalize the model in place. Returns the layers' input means, and how many families changed."""
+    families = find_families(placement, allow_gains=request.capabilities.channel_gains) if equalize else []
+    summaries = channel_summaries(Observer(model, pilot, request.cache), channel_axes(families, placement))
+    means = {node_key(layer.node): summaries[name_of(layer.source)].mean for layer in placement.layers()}
+    scheme, noise = Scheme.of(request.quantization), _WEIGHT_NOISE[request.quantization.effort]
+    gains = [(family, choose_gains(family, summaries, placement, scheme, noise)) for family in families]
+    editor, changed = Editor(model, request.network.probes), 0
+    for family, gain in gains:
+        if gain is not None:
+            apply_gains(editor, family, gain)
+            means |= {node_key(layer.node): means[node_key(layer.node)] * gain for layer in family.readers}
+            changed += 1
+    remove_unused(model, request.network.probes)
+    return means, changed

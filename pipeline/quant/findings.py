@@ -1,0 +1,121 @@
+"""Describes a finished plan for the user."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from pipeline.graph.spec import Array
+from pipeline.model.editing import name_of, node_key, required
+from pipeline.model.extract import any_batch
+from pipeline.model.operators import Kind, operator
+from pipeline.model.session import Session
+from pipeline.quant.chunks import Chunks
+from pipeline.quant.draft import Draft
+from pipeline.quant.placement import Group, float_operators
+from pipeline.quant.plan import Plan
+from pipeline.quant.qdq import qdq_model
+from pipeline.quant.request import Findings, Lift, TensorReport
+from pipeline.quant.saturation import saturated
+from pipeline.quant.tuning import by_own_error, output_errors
+
+_BINS = 64
+_NAMED_WORST = 5
+_POOR_DB = 20.0
+_REPORT_WORK = 5e9
+_DIAGNOSIS_WORK = 2e11
+
+
+def describe(
+    draft: Draft, plan: Plan, chunks: Chunks, methods: Sequence[str], lifts: Sequence[Lift], ranking: Sequence[str]
+) -> Findings:
+    """`ranking` lists groups by their measured error at the outputs, as far as that is known."""
+    groups = [group for group in draft.placement.groups if _planned_name(group, plan)]
+    outputs = [name_of(value) for value in draft.model.graph.outputs]
+    names = [name_of(group.members[0]) for group in groups if group.members[0].producer()]
+    sqnr = _sqnr(draft, plan, [*names, *outputs], chunks.within(_REPORT_WORK, 2, 16))
+    if len(ranking) < len(draft.placement.groups) and min(sqnr.get(name, np.inf) for name in outputs) < _POOR_DB:
+        ranking = list(output_errors(draft, chunks.within(_REPORT_WORK, 2, 16), _DIAGNOSIS_WORK))
+    by_name = {group.name: group for group in groups}
+    worst = dict.fromkeys([*ranking, *(group.name for group in by_own_error(draft))])
+    int8_layers, others = _count_layers(plan)
+    return Findings(
+        methods=tuple(methods),
+        tensors=tuple(_report(draft, plan, group, sqnr.get(group.name)) for group in groups),
+        lifts=tuple(lifts),
+        float_operators=tuple(dict.fromkeys([*others, *float_operators(draft.placement)])),
+        worst_layers=tuple(user_name(by_name[name]) for name in worst if name in by_name)[:_NAMED_WORST],
+        int8_layers=int8_layers,
+        layers=int8_layers + len(others),
+    )
+
+
+def user_name(group: Group) -> str:
+    """The group's name in the user's model: a copy or a rescaled form goes by the name of its original."""
+    value = group.members[0]
+    while (node := value.producer()) and name_of(value).startswith(f"{required(node, 0).name}/") and _is_ours(node):
+        value = required(node, 0)
+    return name_of(value)
+
+
+def _is_ours(node: ir.Node) -> bool:
+    return node.name == node_key(node) and node_key(node).rpartition("/")[2].startswith(("rounded", "scaled"))
+
+
+def _planned_name(group: Group, plan: Plan) -> str | None:
+    return next((name for name in (group.name, f"{group.name}/split") if name in plan.activations), None)
+
+
+def _report(draft: Draft, plan: Plan, group: Group, sqnr: float | None) -> TensorReport:
+    histogram, encoding = draft.histograms[group.name], plan.activations[_planned_name(group, plan) or ""]
+    span = (histogram.low, max(histogram.high, histogram.low + 1e-6 * (1 + abs(histogram.low))))
+    counts, _ = np.histogram(histogram.centres, _BINS, span, weights=histogram.counts)
+    producer = group.members[0].producer()
+    while producer and producer in draft.placement.fused:
+        producer = draft.placement.operands(producer)[0].producer()
+    kind = producer.op_type if producer else "Input"
+    return TensorReport(user_name(group), kind, encoding.dtype, encoding.range, span, tuple(map(int, counts)), sqnr)
+
+
+def _sqnr(draft: Draft, plan: Plan, names: Sequence[str], chunks: Chunks) -> dict[str, float]:
+    """Tensors are compared as their readers see them, so that clipping a flat end counts for nothing."""
+    values = {name_of(value): value for node in draft.model.graph for value in node.outputs}
+    names = [name for name in dict.fromkeys(names) if name in values]
+    exact = Session(qdq_model(any_batch(ir.serde.serialize_model(draft.model)), {}, {}), names)
+    rounded = Session(qdq_model(any_batch(plan.model), plan.activations, plan.layers), names)
+
+    def one(index: int) -> Array:
+        feeds = chunks.feeds(index)
+        expected, actual = exact.call(feeds), rounded.call(feeds)
+        pairs = ((saturated(values[n], expected[n]), saturated(values[n], actual[n])) for n in names)
+        return np.array([_powers(*pair) for pair in pairs]).reshape(-1, 2)
+
+    powers = np.sum(list(chunks.map(one)), axis=0)
+    return {
+        name: round(float(10 * np.log10(signal / max(error, signal * 1e-15))), 2)
+        for name, (signal, error) in zip(names, powers, strict=True)
+        if signal > 0 and np.isfinite(signal + error)
+    }
+
+
+def _powers(expected: Array, actual: Array) -> tuple[float, float]:
+    if not isinstance(expected, np.ndarray) or expected.dtype.kind != "f" or expected.shape != actual.shape:
+        return 0.0, 0.0
+    signal, error = expected.ravel(), (expected - actual).ravel()
+    return float(signal @ signal), float(error @ error)
+
+
+def _count_layers(plan: Plan) -> tuple[int, list[str]]:
+    """How many layers multiply 8-bit operands, and a line for each of the others."""
+    model, count, others = ir.serde.deserialize_model(plan.model), 0, []
+    for node in model.graph.all_nodes():
+        if not operator(node).weights or operator(node).kind is Kind.KEEPING:
+            continue
+        stored = plan.layers[node_key(node)].weights if node_key(node) in plan.layers else {}
+        encodings = [plan.activations.get(name_of(required(node, i))) for i in (0, 1) if i not in stored]
+        runs_in_integers = operator(node).kind is Kind.LAYER and node.graph is model.graph
+        if runs_in_integers and all(encoding and encoding.bits == 8 for encoding in encodings):
+            count += 1
+        else:
+            others.append(f"{node_key(node)} ({node.op_type})")
+    return count, others

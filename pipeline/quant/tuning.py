@@ -1,0 +1,87 @@
+"""The choices that `Effort=Full` makes by the error at the model's outputs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from pipeline.model.extract import any_batch
+from pipeline.quant.chunks import Chunks
+from pipeline.quant.deviation import Meter
+from pipeline.quant.draft import Draft
+from pipeline.quant.placement import Group
+from pipeline.quant.plan import Encoding
+from pipeline.quant.qdq import qdq_model
+from pipeline.quant.ranges import squared_error
+from pipeline.quant.saturation import limits
+from pipeline.quant.split import splittable_inputs
+
+# Work is counted in multiply-adds and never in seconds, so that a result does not depend on the machine's load.
+_RANKING_WORK = 2.5e10
+_TUNING_WORK = 4e10
+_SESSION_WORK = 2e6  # Of loading a model, for each node.
+_RANKING_SAMPLES = 32
+_FACTORS = (1.0, 1.25, 0.85, 0.7, 0.55, 0.4, 0.3, 0.2)
+_WORTH_TUNING = 0.08
+_CLEAR_GAIN = 0.85
+_WORTH_SPLITTING = 0.2
+
+
+def by_own_error(draft: Draft) -> list[Group]:
+    """The groups, starting with the one whose rounding error is largest against its own values."""
+
+    def relative_error(group: Group) -> float:
+        histogram = draft.histograms[group.name]
+        power = float(histogram.counts @ histogram.centres**2)
+        return squared_error(histogram, draft.encodings[group.name]) / max(power, 1e-30)
+
+    return sorted(draft.placement.groups, key=relative_error, reverse=True)
+
+
+def output_errors(draft: Draft, chunks: Chunks, work: float = _RANKING_WORK) -> dict[str, float]:
+    """The output error that each group causes alone, largest first, for as many likely groups as `work` affords."""
+    meter = Meter(draft.model, chunks.first(_RANKING_SAMPLES))
+    each = 2 * (meter.chunks.sample_count * chunks.cost + len(draft.model.graph) * _SESSION_WORK)
+    groups = by_own_error(draft)[: int(work / each)]
+    errors = {
+        group.name: meter.of_encodings(group, [draft.encodings[group.name]])[0].total
+        for group in chunks.progress(groups, "Ranking tensors", len(groups))
+    }
+    return dict(sorted(errors.items(), key=lambda item: -item[1]))
+
+
+def tune_ranges(draft: Draft, errors: Mapping[str, float], chunks: Chunks) -> Draft:
+    """Try other ranges for the groups that matter most. One is kept if held-back samples agree that it is better."""
+    affordable = int(_TUNING_WORK / (len(_FACTORS) * chunks.sample_count * chunks.cost))
+    groups = {group.name: group for group in draft.placement.groups if group.name not in draft.splits}
+    costly = [name for name, error in errors.items() if error > _WORTH_TUNING * sum(errors.values()) and name in groups]
+    held_back = np.array([chunks.is_held_back(index) for index in range(len(chunks))])
+    meter, encodings = Meter(draft.model, chunks), dict(draft.encodings)
+    for name in costly[: affordable if held_back.any() else 0]:
+        trials = [encodings[name], *(_rescaled(draft, groups[name], factor) for factor in _FACTORS[1:])]
+        by_chunk = np.array([each.by_chunk for each in meter.of_encodings(groups[name], trials)])
+        seen, unseen = by_chunk[:, ~held_back].sum(axis=1), by_chunk[:, held_back].sum(axis=1)
+        confirmed = np.flatnonzero((seen < _CLEAR_GAIN * seen[0]) & (unseen < unseen[0]))
+        if confirmed.size:
+            encodings[name] = trials[confirmed[np.argmin((seen + unseen)[confirmed])]]
+    return replace(draft, encodings=encodings)
+
+
+def _rescaled(draft: Draft, group: Group, factor: float) -> Encoding:
+    encoding, (least, most) = draft.encodings[group.name], limits(group.members[0])
+    low, high = (float(np.clip(end * factor, least, most)) for end in encoding.range)
+    return draft.scheme.encoding(low, high, encoding.bits)
+
+
+def inputs_worth_splitting(draft: Draft, chunks: Chunks) -> frozenset[str]:
+    """The inputs whose own rounding causes a good share of all the activations' error, on held-back samples."""
+    groups = [draft.placement.group_of[target.source] for target in splittable_inputs(draft.placement)]
+    if not groups:
+        return frozenset()
+    meter = Meter(draft.model, chunks.held_back().within(_RANKING_WORK, 8, 64))
+    # Optimizations are off because ONNX Runtime would round the float weights itself.
+    rounded = qdq_model(any_batch(ir.serde.serialize_model(draft.model)), draft.activations(), {})
+    total = meter.of_models([rounded], optimize=False)[0].total
+    own = {group.name: meter.of_encodings(group, [draft.encodings[group.name]])[0].total for group in groups}
+    return frozenset(name for name, error in own.items() if error > _WORTH_SPLITTING * total)
