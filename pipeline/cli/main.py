@@ -1,5 +1,6 @@
 """The `quantini` command: finds the subcommand, and turns every way of ending into an exit status."""
 
+import gc
 import importlib
 import io
 import os
@@ -26,6 +27,7 @@ _COMMANDS = {
 }
 _WRONG_INPUT = 2
 _SIGNALLED = 128
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class _LazyGroup(click.Group):
@@ -67,7 +69,11 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may hold what the terminal's encoding lacks.
     signal.signal(signal.SIGTERM, _terminate)
-    sys.exit(invoke(sys.argv[1:]))
+    # Start-up makes a million objects that all live on. Searching them for cycles takes a tenth of a cached run.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = invoke(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def invoke(arguments: Sequence[str]) -> int:

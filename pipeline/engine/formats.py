@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +12,8 @@ from pipeline.textfile import read_text
 
 T = TypeVar("T")
 
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
+_ENCODER = json.JSONEncoder(allow_nan=False)
 _MOST_BYTES = 1 << 30
 _WRITE_AGAIN = "run the recipe again to write it anew"
 
@@ -46,7 +47,18 @@ class Format:
 
 
 def json_bytes(content: Any) -> bytes:
-    return (json.dumps(content, indent=1, allow_nan=False) + "\n").encode("ascii")
+    return (_indented(content, "\n") + "\n").encode("ascii")
+
+
+def _indented(value: Any, margin: str) -> str:
+    """As `json.dumps` with an indent, but a list of numbers stays on one line."""
+    inner = margin + "  "
+    if isinstance(value, dict) and value:
+        members = (f"{inner}{json.dumps(key)}: {_indented(each, inner)}" for key, each in value.items())
+        return f"{{{','.join(members)}{margin}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict | str):
+        return f"[{','.join(inner + _indented(each, inner) for each in value)}{margin}]"
+    return _ENCODER.encode(value)
 
 
 def to_json(kind: type[T], value: T) -> Any:
@@ -78,6 +90,7 @@ def _simplify(value: Any) -> Any:
     return dict(value)
 
 
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    if kind not in _ADAPTERS:
+        _ADAPTERS[kind] = TypeAdapter(kind)
+    return _ADAPTERS[kind]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pipeline.engine.folder import recover
 from pipeline.engine.formats import Format, from_json, to_json
 
 MANIFEST = Format("manifest.json", 1)
@@ -63,6 +64,7 @@ class Difference:
 def read_manifest(path: Path) -> Manifest:
     """`path` is a manifest, or the folder of a run."""
     file = path / MANIFEST.file if path.is_dir() else path
+    recover(file.parent)
     return from_json(Manifest, MANIFEST.read(file), file)
 
 

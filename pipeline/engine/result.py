@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field
 
+from pipeline.engine.folder import recover
 from pipeline.engine.formats import Format, from_json, to_json
 from pipeline.engine.latency import Latency
 from pipeline.graph.spec import Array
@@ -139,6 +140,7 @@ class RunResult:
 
 def read_result(folder: Path) -> RunResult:
     """The result of the run that wrote `folder`."""
+    recover(folder)
     path = folder / METRICS.file
     return from_json(RunResult, METRICS.read(path) | {"folder": folder}, path)
 

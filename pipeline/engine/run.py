@@ -5,7 +5,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,14 +15,14 @@ from pipeline.engine.cache import Cache
 from pipeline.engine.environment import requirements
 from pipeline.engine.exhibits import exhibits
 from pipeline.engine.exporting import Export
-from pipeline.engine.folder import recover, staged, writing_to
+from pipeline.engine.folder import staged, writing_to
 from pipeline.engine.formats import json_bytes
 from pipeline.engine.job import Job
 from pipeline.engine.locked import check_lock
 from pipeline.engine.manifest import MANIFEST, Manifest, read_manifest
 from pipeline.engine.measuring import measure_all
 from pipeline.engine.notices import recorded_notices
-from pipeline.engine.options import Options
+from pipeline.engine.options import Options, Timing
 from pipeline.engine.planning import Planning
 from pipeline.engine.preflight import check_destination, checked_job
 from pipeline.engine.recipe import Recipe
@@ -30,7 +30,7 @@ from pipeline.engine.record import manifest_of
 from pipeline.engine.result import METRICS, RunResult, without_clips
 from pipeline.engine.scheduler import Product, Scheduler
 from pipeline.engine.stored import EXPORTS_FILE, PLAN_FILE
-from pipeline.errors import QuantiniError
+from pipeline.errors import DataError, QuantiniError
 from pipeline.workers import available_cores
 
 _REPORT_FILE = "report.html"
@@ -47,24 +47,29 @@ def run_recipe(recipe: Recipe, options: Options) -> RunResult:
     locked = read_manifest(options.locked) if options.locked else None
     with _ONE_RUN_AT_A_TIME, _one_thread_each(), recorded_notices() as notices, ExitStack() as cleanup:
         job = checked_job(recipe, _scheduler(recipe, options, cleanup), options.allow_commands)
-        folder = _destination(recipe, options)
+        folder = _destination(recipe, options, locked)
         check_destination(job.checked, folder, _OWN_FILES)
         target = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")))
-        with staged(target) as staging, ExitStack() as loaded:
-            planning = Planning(job)
-            exports = {name: Export(name, job, planning, staging, loaded) for name in job.checked.exports}
-            with writing_to(target):
-                _write_exports(job, planning, exports, staging)
-            manifest = manifest_of(job, staging)
-            result = measure_all(job, planning, exports, staging, options.latency)
-            result = _against_lock(result, locked, manifest)
-            result = replace(result, notices=tuple(notices))
+        with staged(target) as staging:
+            result, manifest = _export_and_measure(job, staging, options.latency)
+            result = replace(_against_lock(result, locked, manifest), notices=tuple(notices))
             files = _records(result, manifest)
             if folder and options.render:
                 files[_REPORT_FILE] = _report(job, result, options.render)
-            with writing_to(target):
-                _write(staging, files)
+            _write(staging, files)
     return replace(without_clips(result), folder=folder)
+
+
+def _export_and_measure(job: Job, staging: Path, timing: Timing) -> tuple[RunResult, Manifest]:
+    planning = Planning(job)
+    _write(staging, {PLAN_FILE: planning.stored, EXPORTS_FILE: planning.stored_settings()})
+    with ExitStack() as loaded:
+        with writing_to(staging.parent):
+            exports = {name: Export(name, job, planning, staging, loaded) for name in job.checked.exports}
+            for export in job.scheduler.progress(exports.values(), "Exporting", len(exports)):
+                export.write()
+        manifest = manifest_of(job, staging)
+        return measure_all(job, planning, exports, staging, timing), manifest
 
 
 def _scheduler(recipe: Recipe, options: Options, cleanup: ExitStack) -> Scheduler:
@@ -76,21 +81,15 @@ def _scheduler(recipe: Recipe, options: Options, cleanup: ExitStack) -> Schedule
     return Scheduler(cache, options.jobs or available_cores(), options.progress, recipe.plugins)
 
 
-def _destination(recipe: Recipe, options: Options) -> Path | None:
-    """None where the results would replace the run that is being checked."""
+def _destination(recipe: Recipe, options: Options, locked: Manifest | None) -> Path | None:
+    """None where the results would replace the run that is being checked, even through a copy of its manifest."""
     folder = options.out or Path("runs", recipe.name)
     if options.locked and folder.is_dir():
-        checked = options.locked if options.locked.is_dir() else options.locked.resolve().parent
-        if folder.samefile(checked):
+        if folder.samefile(options.locked if options.locked.is_dir() else options.locked.resolve().parent):
             return None
-    recover(folder)
+        with suppress(DataError):
+            return None if read_manifest(folder) == locked else folder
     return folder
-
-
-def _write_exports(job: Job, planning: Planning, exports: Mapping[str, Export], staging: Path) -> None:
-    _write(staging, {PLAN_FILE: planning.stored, EXPORTS_FILE: planning.stored_settings()})
-    for export in job.scheduler.progress(exports.values(), "Exporting", len(exports)):
-        export.write()
 
 
 def _against_lock(result: RunResult, locked: Manifest | None, manifest: Manifest) -> RunResult:
@@ -119,9 +118,10 @@ def _report(job: Job, result: RunResult, render: Callable[[RunResult], str]) -> 
     return job.scheduler.task("report", shown, compute=draw).product.files[_REPORT_FILE]
 
 
-def _write(folder: Path, files: Mapping[str, bytes | memoryview]) -> None:
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
+def _write(staging: Path, files: Mapping[str, bytes | memoryview]) -> None:
+    with writing_to(staging.parent):
+        for name, content in files.items():
+            (staging / name).write_bytes(content)
 
 
 @contextmanager

@@ -40,9 +40,9 @@ def save_settings(settings: ExportSettings) -> bytes:
 def export_again(run: Path, out: Path) -> Rebuilt:
     load_catalog()
     run = run.parent if run.name == MANIFEST.file else run
+    recover(run)
     if not (run / MANIFEST.file).is_file():
         raise DataError(f"{run} is not a run's folder: it has no {MANIFEST.file}", fix="name the --out of a run")
-    recover(run)
     manifest = read_manifest(run)
     plan = load_plan(_read(run, PLAN_FILE, manifest), run / PLAN_FILE)
     with tempfile.TemporaryDirectory() as scratch, staged(out) as staging:

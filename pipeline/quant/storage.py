@@ -137,7 +137,10 @@ class _Reader:
         return Path(self._archive.extract(name, self._scratch))
 
 
-_PLAN_TYPES = (Spec, *(each for each in vars(plan).values() if isinstance(each, type) and is_dataclass(each)))
+_PLAN_TYPES: tuple[type, ...] = (
+    Spec,
+    *(each for each in vars(plan).values() if isinstance(each, type) and is_dataclass(each)),
+)
 _PLAN = Archive("plan", 1, {kind.__name__: kind for kind in _PLAN_TYPES})
 
 

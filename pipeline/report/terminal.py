@@ -32,8 +32,8 @@ class _Row:
 
 
 def summary(result: RunResult) -> RenderableType:
-    parts = [_heading(result), Text(), _table(result), Text(), *_method(result), *_verdicts(result), *_files(result)]
-    return Group(*parts)
+    below = *_method(result), *_verdicts(result), *_files(result)
+    return Group(_heading(result), Text(), _table(result), Text(), *below)
 
 
 def _heading(result: RunResult) -> Text:
@@ -45,8 +45,8 @@ def _heading(result: RunResult) -> Text:
 
 def _table(result: RunResult) -> Table:
     table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
-    table.add_column(style="cyan", overflow="fold", max_width=32)
-    table.add_column(_text("" if result.data.held_out else "not held out", "yellow"), overflow="fold")
+    table.add_column(style="cyan", overflow="fold")
+    table.add_column(_text("" if result.data.held_out else "not held out", "yellow"), no_wrap=True)
     for heading in (FLOAT, *(f"{name} ({each.precision})" for name, each in result.exports.items())):
         table.add_column(_text(f" {heading}"), justify="right", overflow="fold")
     group = None

@@ -80,6 +80,13 @@ def test_a_locked_run_passes_on_the_same_bytes_and_leaves_the_checked_run_alone(
     assert {path: path.stat().st_mtime_ns for path in project.out.rglob("*")} == dates
 
 
+def test_a_copy_of_the_manifest_protects_its_run_too(project, manifest):
+    before, lock = contents(project.out), shutil.copy(manifest, project.root / "lock.json")
+
+    assert not project.run({"calibration.Samples": "3"}, locked=lock).passed
+    assert contents(project.out) == before
+
+
 def test_a_locked_run_writes_to_another_folder(project, manifest):
     assert project.run(locked=manifest, out=project.root / "second").passed
     assert shipped(project.root / "second") == shipped(project.out)
