@@ -35,6 +35,10 @@ class RangeClipping(Transformation):
             problem = f"RangeMax={self.range_max:g} is not above RangeMin={self.range_min:g}, so all values become 0"
             raise SectionError("RangeMax", problem, fix="swap or correct the bounds")
 
+    def output_spec(self, spec: Spec) -> Spec:
+        require_dtype(spec, *OPENCV_TYPES, "int8", "int32", fix=TO_FLOAT)
+        return spec
+
     def notices(self, spec: Spec) -> list[str]:
         bounds = (("RangeMin", self.range_min, "minimum"), ("RangeMax", self.range_max, "maximum"))
         own = [f"{key}={value:g} stands for each stimulus's own {end}" for key, value, end in bounds if value <= 0]

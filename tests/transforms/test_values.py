@@ -150,7 +150,8 @@ def test_a_gabor_kernel_is_opencvs_balanced():
     [
         (BGR, lambda: RangeAffine(first_operator="Minus", first_value=(1, 2)), "FirstValue", "2 values"),
         (BGR, lambda: RangeAffine(first_operator="Divides", first_value=(1, 0, 1)), "FirstValue", "by zero"),
-        (BGR, lambda: RangeAffine(first_operator="Plus", first_value=(1,), second_operator="Divides"), "SecondOperator", "add SecondValue"),
+        (BGR, lambda: RangeAffine(first_operator="Plus", first_value=(1,), second_operator="Divides"),
+         "SecondOperator", "add SecondValue"),
         (BGR, lambda: RangeClipping(range_min=9, range_max=3), "RangeMax", "not above"),
         (BGR, lambda: Filter(kernel="*", matrix=(1, 2, 3)), "Kernel.Mat", "3 values"),
         (BGR, lambda: Filter(kernel="Gabor", **SIZES), "Kernel", "Kernel.Theta"),

@@ -11,8 +11,9 @@ With the prefix `model`, `model_frontend.h` declares:
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from pipeline.errors import SectionError
 from pipeline.export.base import FrontEnd
 from pipeline.export.c.frontend import wording
 from pipeline.export.c.frontend.lowering import is_audio, lower
@@ -41,6 +42,8 @@ class ExportedFrontEnd:
     """The scratch memory of the whole-clip entry, without the caller's samples and features."""
     stream_ram_bytes: int = 0
     """A stream's state, which includes that scratch memory; 0 where there is no `push`."""
+    library_ram_bytes: int = 0
+    """The part of those two that is the C library's own, with newlib."""
     stack_bytes: int = 0
     table_bytes: int = 0
     code_bytes: int = 0
@@ -59,7 +62,12 @@ def export_front_end(front_end: FrontEnd | None, model_input: Spec, prefix: str)
         return _not_exported(front_end, model_input, "")
     if front_end.obstacle:
         return _not_exported(front_end, model_input, front_end.obstacle)
-    lowered = lower(front_end)
+    try:
+        lowered = lower(front_end)
+    except SectionError:
+        # Each file passed on its own, but the steps cannot be sized for all of them at once.
+        reason = "its steps depend on each file's rate or size; start them with ResampleTransformation"
+        return _not_exported(replace(front_end, obstacle=reason), model_input, reason)
     if lowered.program is None:
         return _not_exported(front_end, model_input, lowered.reason)
     source = lowered.left_out[-1].after if lowered.left_out else front_end.source
@@ -81,8 +89,9 @@ def export_front_end(front_end: FrontEnd | None, model_input: Spec, prefix: str)
         exported=tuple(stage.section for stage in lowered.exported),
         left_out=tuple(stage.section for stage in lowered.left_out),
         whole_clip=tuple(lowered.program.whole_clip),
-        ram_bytes=rendering.work_bytes,
-        stream_ram_bytes=rendering.stream_bytes,
+        ram_bytes=rendering.work_bytes + rendering.library_ram_bytes,
+        stream_ram_bytes=rendering.stream_bytes + rendering.library_ram_bytes if stream else 0,
+        library_ram_bytes=rendering.library_ram_bytes,
         stack_bytes=rendering.stack_bytes,
         table_bytes=lowered.program.table_bytes,
         code_bytes=rendering.code_bytes,

@@ -13,7 +13,7 @@ class _Kernel(NamedTuple):
 
 # In an order in which they compile.
 _KERNELS = {
-    "wave": _Kernel(2600),
+    "wave": _Kernel(1400),
     "border": _Kernel(300),
     "framing": _Kernel(300),
     "interpolation": _Kernel(2900),
@@ -37,9 +37,11 @@ _KERNELS = {
     "matrix_level": _Kernel(200, ("wave_level",)),
     "matrix_pad": _Kernel(400, ("axes",)),
     "matrix_rescale": _Kernel(600, ("axes", "interpolation")),
-    "history": _Kernel(1000),
+    "history": _Kernel(300),
 }
 _ALWAYS = ("wave", "border", "framing")
+_SETTING_ERRNO = {"wave_level", "roots", "exponent", "logarithm"}
+_ERRNO_BYTES = 1080  # newlib keeps errno in a structure of this size.
 
 
 def _with_needs(names: Iterable[str]) -> list[str]:
@@ -50,6 +52,10 @@ def _with_needs(names: Iterable[str]) -> list[str]:
 def sources(names: Iterable[str]) -> list[str]:
     folder = files(__package__) / "kernels"
     return [(folder / f"{name}.c").read_text(encoding="utf-8").rstrip() for name in _with_needs(names)]
+
+
+def library_ram_bytes(names: Iterable[str]) -> int:
+    return _ERRNO_BYTES if _SETTING_ERRNO.intersection(_with_needs(names)) else 0
 
 
 def code_bytes(names: Iterable[str]) -> int:

@@ -63,6 +63,8 @@ class Program:
     table_bytes: int = 0
     links: list[Link] = field(default_factory=list)
     resamples: bool = False
+    any_rate: bool = False
+    """Whether it resamples before any step counts samples."""
     fixes_length: bool = False
     clip_samples: int | None = None
     """The caller's samples that make one input, where a step pads or crops to them."""

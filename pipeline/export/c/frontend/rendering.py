@@ -12,8 +12,8 @@ from pipeline.export.c.frontend.program import Program, border_name, braces, com
 
 _BLOCK = 256
 _HIGHEST_RATE = 10_000_000
-_STACK_BYTES, _STACK_BYTES_A_LINK = 512, 192
-_CODE_BYTES_A_CALL = 80
+_STACK_BYTES, _STACK_BYTES_A_LINK = 768, 192
+_CODE_BYTES_A_CALL, _HOP_BY_HOP_CODE_BYTES = 80, 700
 
 
 @dataclass(frozen=True)
@@ -89,13 +89,18 @@ class Rendering:
         return _aligned(16 + self.work_bytes + 8 + 4 * frames + 2 * self._stream.history)
 
     @property
+    def library_ram_bytes(self) -> int:
+        return kernel_files.library_ram_bytes(self._kernels)
+
+    @property
     def stack_bytes(self) -> int:
         return _STACK_BYTES + _STACK_BYTES_A_LINK * len(self._program.links)
 
     @property
     def code_bytes(self) -> int:
         calls = len(self._program.links) + len(self._program.frame_lines) + len(self._matrix_lines())
-        return kernel_files.code_bytes(self._kernels) + _CODE_BYTES_A_CALL * calls
+        hops = _HOP_BY_HOP_CODE_BYTES if self._stream and self._stream.hop_by_hop else 0
+        return kernel_files.code_bytes(self._kernels) + _CODE_BYTES_A_CALL * calls + hops
 
     def files(self, name: str, summary: Sequence[str], sample_scale: float, clip_samples: int | None) -> dict[str, str]:
         import jinja2
@@ -134,4 +139,6 @@ def _aligned(size: int) -> int:
 
 
 def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(comment_text(text), 116, break_on_hyphens=False) or [""]
+    return textwrap.wrap(
+        comment_text(text), 116, subsequent_indent="  " * text.startswith("-"), break_on_hyphens=False
+    ) or [""]

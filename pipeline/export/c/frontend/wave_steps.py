@@ -91,6 +91,7 @@ def _resample(program: Program, stage: Stage, step: Resample) -> None:
     cache = "(sample_cache){work->cache, work->cached, sizeof work->cache / sizeof *work->cache}"
     program.link(stage, "resample", "resample", step.sample_rate, f"&{sinc}", cache)
     program.resamples, program.stretch = True, program.rate / step.sample_rate
+    program.any_rate = not program.fixes_length
     program.lookback += math.ceil((2 * _REACH + 4) * max(program.stretch, 1))
 
 

@@ -34,7 +34,7 @@ def supplied_waveform(front_end: FrontEnd, lowered: Lowered, source: Spec) -> li
 
 
 def exported_steps(lowered: Lowered, model_input: Spec, notices: Sequence[str]) -> list[str]:
-    opening = f"This code makes the model's input of it, {_spec(model_input)}{':' if lowered.exported else '.'}"
+    opening = f"This code turns it into the model's input, {_spec(model_input)}{':' if lowered.exported else '.'}"
     return ["", opening, *map(_step, lowered.exported), *(line for each in notices for line in ("", f"Note: {each}."))]
 
 
@@ -75,7 +75,8 @@ def _start(front_end: FrontEnd) -> str:
 
 
 def _step(stage: Stage) -> str:
-    values = ((key, getattr(stage.step, key.field)) for key in keys_of(type(stage.step)))
+    kind: type = type(stage.step)
+    values = ((key, getattr(stage.step, key.field)) for key in keys_of(kind))
     settings = [f"{key.name}={_value(value)}" for key, value in values if value != key.info.default]
     return f"- [{stage.section}] {' '.join([stage.step.TYPE, *settings])} gives {_spec(stage.after)}."
 

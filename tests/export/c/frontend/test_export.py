@@ -10,7 +10,7 @@ from pipeline.graph.spec import Spec
 from pipeline.transforms.audio.librosa_steps import PCEN, TrimSilence
 from pipeline.transforms.audio.logarithm import Log
 from pipeline.transforms.audio.spectral import MelSpectrogram, Spectrogram
-from pipeline.transforms.audio.waveform import FixLength, MixChannels
+from pipeline.transforms.audio.waveform import FixLength, MixChannels, Resample
 from pipeline.transforms.color import ColorSpace
 from pipeline.transforms.geometry import PadCrop, Rescale
 from tests.export.c.frontend.cases import CASES, FIX, KWS_MFCC
@@ -36,6 +36,7 @@ def test_flash_and_stack_estimates_cover_a_cortex_m4_build(program, tmp_path, na
     code = int(sizes[0]) + int(sizes[1]) - exported.table_bytes
     frames = sorted(int(line.split()[1]) for line in next(tmp_path.glob("*.su")).read_text().splitlines())
     assert code <= exported.code_bytes <= 1.5 * code
+    assert int(sizes[1]) + int(sizes[2]) <= exported.library_ram_bytes
     assert sum(frames[-4:]) <= exported.stack_bytes
 
 
@@ -116,6 +117,13 @@ def test_without_a_c_form_the_reason_and_the_tensor_are_given(steps, options, re
     assert not exported.reads_audio
     assert reason in exported.notices[0]
     assert "The caller supplies the model's input" in exported.caller_supplies[0]
+
+
+def test_steps_that_depend_on_each_files_rate_are_left_to_the_caller():
+    steps = (("sp.Transformation-1", FixLength(seconds=1)), ("sp.Transformation-2", Resample(sample_rate=8000)))
+    exported = export_front_end(FrontEnd(Spec((1, None, 1)), steps), Spec((1, 1, 8000)), "t")
+    assert not exported.files
+    assert "start them with ResampleTransformation" in exported.notices[0]
 
 
 def test_an_images_steps_are_spelt_out_without_a_notice():

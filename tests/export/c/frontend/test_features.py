@@ -85,7 +85,8 @@ def test_a_stream_that_needs_the_whole_clip_uses_the_latest_one(case):
 def test_reported_ram_is_the_size_of_the_structs(case, name):
     built = case(name)
     built.c(sound(100), "stream", block=100)
-    assert built.counts[1:] == [built.exported.stream_ram_bytes, built.exported.ram_bytes]
+    reported = [built.exported.stream_ram_bytes, built.exported.ram_bytes]
+    assert [size + built.exported.library_ram_bytes for size in built.counts[1:]] == reported
     assert bool(built.exported.whole_clip) is (name not in HOP_BY_HOP)
 
 
@@ -94,6 +95,13 @@ def test_another_rate_is_refused_unless_the_recipe_resamples(case):
         case("kws").c(sound(CLIP), rate=8000)
     with pytest.raises(RefusedError, match="must be from 1 to"):
         case("resampled").c(sound(CLIP), rate=0)
+
+
+def test_a_length_fixed_before_resampling_ties_the_rate(build):
+    built = build([FixLength(seconds=0.05), Resample(sample_rate=8000), FixLength(length=400)])
+    assert agreement_db(built.python(sound(CLIP)).ravel(), built.c(sound(CLIP))) > 60
+    with pytest.raises(RefusedError, match="must be at 16000 Hz"):
+        built.c(sound(CLIP), rate=44100)
 
 
 def test_another_length_is_refused_unless_the_recipe_fixes_it(build):

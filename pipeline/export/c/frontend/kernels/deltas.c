@@ -1,6 +1,8 @@
 /* Filter along time, the outer axis. At the ends the edge frame repeats, or with `inside` the window stops moving. */
 
-static int32_t clamped(int32_t value, int32_t low, int32_t high) { return value < low ? low : value > high ? high : value; }
+static int32_t clamped(int32_t value, int32_t low, int32_t high) {
+    return value < low ? low : value > high ? high : value;
+}
 
 static void derive(axes size, const float *in, axes in_strides, float *out, axes out_strides, const float *taps,
                    int32_t reach, int inside) {

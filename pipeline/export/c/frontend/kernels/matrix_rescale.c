@@ -7,7 +7,8 @@ static float blend_columns(const float *in, axes strides, int64_t row, neighbour
 
 static void rescale_features(const float *in, axes from, axes to, float *out) {
     const axes strides = {from.middle * from.inner, from.inner, 1};
-    const double row_step = 1.0 / ((double)to.outer / from.outer), column_step = 1.0 / ((double)to.middle / from.middle);
+    const double row_step = 1.0 / ((double)to.outer / from.outer);
+    const double column_step = 1.0 / ((double)to.middle / from.middle);
     for (int32_t y = 0; y < to.outer; y++) {
         const neighbours rows = neighbours_of(y, row_step, from.outer);
         for (int32_t x = 0; x < to.middle; x++) {

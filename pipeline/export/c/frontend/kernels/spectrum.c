@@ -39,7 +39,8 @@ static void radix_2_pass(const fourier *fft, int32_t points, int32_t done, const
     }
 }
 
-static void any_radix_pass(const fourier *fft, int32_t points, int32_t done, int32_t radix, const float *in, float *out) {
+static void any_radix_pass(const fourier *fft, int32_t points, int32_t done, int32_t radix, const float *in,
+                           float *out) {
     const int32_t spacing = fft->size / points, part = points / radix;
     for (int32_t i = 0; i < part; i++) {
         const int32_t group = i - i % done;
@@ -75,7 +76,7 @@ static phasor untangled(const fourier *fft, const float *pairs, int32_t k) {
     return (phasor){0.5f * (a.re + b.re + odd.re), 0.5f * (a.im - b.im + odd.im)};
 }
 
-/* Replaces the samples in `frame` by size / 2 + 1 powers. Each buffer holds `size` floats, or twice that if it is odd. */
+/* Replaces the samples in `frame` by size / 2 + 1 powers. Each buffer holds `size` floats; twice that if odd. */
 static void power_spectrum(const fourier *fft, float *frame, float *spare) {
     const int32_t size = fft->size, odd = size % 2, bins = size / 2 + 1;
     float *pairs, *powers;

@@ -31,8 +31,8 @@ static float pcm_at(wave *self, int64_t index) {
 }
 
 static source_wave float_source(const float *floats, size_t count, uint32_t rate, float scale) {
-    const source_wave source = {{float_at, NULL, (int64_t)count, (int64_t)count, rate}, floats, NULL, 0, 0, count, scale};
-    return source;
+    const wave base = {float_at, NULL, (int64_t)count, (int64_t)count, rate};
+    return (source_wave){base, floats, NULL, 0, 0, count, scale};
 }
 
 static source_wave pcm_source(const int16_t *pcm, size_t count, uint32_t rate, float scale) {

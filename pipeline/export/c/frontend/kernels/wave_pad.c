@@ -21,7 +21,8 @@ static wave *pad(pad_wave *self, wave *input, int64_t length, alignment align, b
     const int64_t missing = length - input->length;
     const int64_t half = (missing + (align == ALIGN_CENTER_LATE && missing > 0)) / 2;
     const int64_t before = align == ALIGN_START ? 0 : align == ALIGN_END ? missing : half;
+    const int64_t settled = streaming ? input->settled : length;
     if (streaming && missing < 0) return input;
-    *self = (pad_wave){{pad_at, input, length, streaming ? input->settled : length, input->rate}, before, outside, constant};
+    *self = (pad_wave){{pad_at, input, length, settled, input->rate}, before, outside, constant};
     return &self->base;
 }

@@ -44,7 +44,8 @@ static float filtered_at(const resample_wave *step, int64_t index) {
     uint32_t part = (uint32_t)(lead % faster);
     float sum = 0.0f;
     for (; place < edge && tap < input->length; tap++) {
-        sum += input->at(input, tap) * (part ? sinc_between(sinc, place, (float)part * per_part) : sinc_entry(sinc, place));
+        const float weight = part ? sinc_between(sinc, place, (float)part * per_part) : sinc_entry(sinc, place);
+        sum += input->at(input, tap) * weight;
         place += whole_stride;
         part += stride % faster;
         if (part >= faster) {
