@@ -48,11 +48,12 @@ def check_stimuli(recipe: Recipe) -> Stimuli:
     inputs = None
     # Only data whose size the provider leaves unsaid needs the model: tensors take their names and sizes from it.
     if graph.of(Role.CELL) and not graph.of(Role.TRANSFORMATION):
+        from pipeline.model.supply import SIZE_KEYS
         from pipeline.model.wiring import Wiring
 
         wiring = Wiring(graph)
         inputs = wiring.provider_inputs()
-        if not any(node.given(key) for node in graph.of(Role.PROVIDER) for key in ("Size", "SizeX", "Shape")):
+        if not any(node.given(key) for node in graph.of(Role.PROVIDER) for key in SIZE_KEYS):
             faults.add(*wiring.problems)
     stimuli = faults.attempt(lambda: build_stimuli(graph, inputs))
     if stimuli is None or faults:

@@ -11,6 +11,8 @@ from pipeline.graph.node import Graph, Node
 
 T = TypeVar("T")
 
+_MOST_SHOWN = 100
+
 
 class Faults:
     def __init__(self, graph: Graph) -> None:
@@ -47,7 +49,10 @@ class Faults:
         distinct: dict[tuple[object, ...], Problem] = {}
         for problem in self._problems:
             distinct.setdefault((problem.place, problem.message), problem)
-        return RecipeError(*sorted(distinct.values(), key=self._position))
+        problems = sorted(distinct.values(), key=self._position)
+        if len(problems) > _MOST_SHOWN:
+            problems[_MOST_SHOWN:] = [Problem(f"and {len(problems) - _MOST_SHOWN:,} more problems")]
+        return RecipeError(*problems)
 
     def _position(self, problem: Problem) -> tuple[bool, str, int]:
         place = problem.place

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, overload
+from itertools import product
+from typing import Any, NoReturn, overload
 
 from pipeline.data.collect import collect
 from pipeline.data.provider import declare
 from pipeline.data.stimuli import Item, Stimuli, build_stimuli
 from pipeline.engine.check_faults import Faults, silenced
-from pipeline.errors import QuantiniError, SectionError
+from pipeline.errors import Problem, QuantiniError, RecipeError, SectionError
 from pipeline.graph.names import target_subject
 from pipeline.graph.node import Graph, Node
 from pipeline.graph.registry import Role
@@ -18,9 +19,11 @@ from pipeline.graph.spec import Spec, Step
 from pipeline.model.compose import Composition, compose
 from pipeline.model.piece import Port
 from pipeline.model.sections import OnnxCell
-from pipeline.model.supply import Supply
+from pipeline.model.supply import SIZE_KEYS, Supply
 from pipeline.model.wiring import UnknownError, Wiring
 from pipeline.targets.base import Bound, Site
+
+_COMPUTED_FROM_DATA = {Role.PROVIDER: ("_EpochSize",), Role.STATISTICS: ("_GlobalValue", "_MeanData", "_StdDevData")}
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,12 @@ class Model:
 def check_data(graph: Graph, wiring: Wiring, faults: Faults) -> Data:
     inputs = wiring.provider_inputs()
     provider = graph.single(Role.PROVIDER)
-    stimuli = faults.attempt(lambda: build_stimuli(graph, inputs))
-    if stimuli:
+    try:
+        stimuli = build_stimuli(graph, inputs)
         return Data(stimuli, Supply(provider, stimuli.specs) if provider else None, stimuli.labels)
+    except QuantiniError as error:
+        faults.add(*(_for_streaming(problem, wiring) for problem in error.problems))
+        _publish_failure(graph, error)
     # The declared size can still be held against the model, and the labels against its outputs.
     supply = labels = None
     with suppress(QuantiniError):
@@ -54,6 +60,28 @@ def check_data(graph: Graph, wiring: Wiring, faults: Faults) -> Data:
     with suppress(QuantiniError):
         labels = collect(graph, inputs or {}).labels
     return Data(None, supply, labels)
+
+
+def _for_streaming(problem: Problem, wiring: Wiring) -> Problem:
+    """Writing a frame's size in Size is the natural mistake, and padding each recording to it the wrong cure."""
+    provider = wiring.graph.single(Role.PROVIDER)
+    cells = [piece.name for piece in wiring.pieces.values() if piece.stream.framing]
+    key = next(filter(provider.given, SIZE_KEYS), "") if provider else ""
+    if not (cells and provider and key and problem.place == provider.place(key)):
+        return problem
+    note = f"[{cells[0]}] streams, so {key} describes a whole recording, and not one frame"
+    return replace(problem, notes=(*problem.notes, note), fix=f"remove {key}: the cell cuts the frames")
+
+
+def _publish_failure(graph: Graph, error: QuantiniError) -> None:
+    """A value that borrows a key computed from the data shares the data's fault, and has none of its own."""
+
+    def fail() -> NoReturn:
+        raise RecipeError(*error.problems)
+
+    for role, keys in _COMPUTED_FROM_DATA.items():
+        for node, key in product(graph.of(role), keys):
+            graph.publish(node.name, key, fail)
 
 
 def check_model(wiring: Wiring, data: Data, faults: Faults) -> Model | None:

@@ -18,7 +18,7 @@ from pipeline.quant.settings import Calibration, Override, Quantization
 from pipeline.targets.panel import Panel
 
 _FOLDER_NAME = re.compile(r"\w[\w.+-]{0,99}")
-_RUN_FILES = re.compile(r"plan|.*\.(json|html|txt|npz|ini)", re.IGNORECASE)
+_RUN_FILES = re.compile(r"float|verify\..*|.*\.(json|html|txt|zip)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from pipeline.engine.recipe import Recipe
     from pipeline.export.base import Context, Exporter
     from pipeline.graph.node import Graph, Node
-    from pipeline.graph.registry import Section
     from pipeline.graph.spec import Array, Step
     from pipeline.model.feeding import Feed
     from pipeline.model.network import Network, Tensors
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from pipeline.quant.settings import Calibration, Override, Quantization
     from pipeline.targets.base import Bound
     from pipeline.targets.panel import Panel
+    from pipeline.verify.sections import Verify
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Checked:
     """The outputs, Targets and budgets that an export is judged by."""
     exports: Mapping[str, Node[Exporter]]
     """By folder name: `c` for `[export.c]`."""
-    verifies: Mapping[str, Node[Section]]
+    verifies: Mapping[str, Node[Verify]]
     """By NAME, likewise."""
     calibration: Calibration
     quantization: Quantization

@@ -16,6 +16,7 @@ from pipeline.errors import Place, Problem, QuantiniError
 ENTRY_POINT_GROUP = "quantini.plugins"
 
 _log = logging.getLogger(__name__)
+_loaded: dict[Path, str] = {}
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,14 @@ def _load_installed() -> tuple[Plugin, ...]:
     return tuple(plugins)
 
 
-@cache
 def _load_file(path: Path, digest: str) -> Plugin:
+    if _loaded.get(path) != digest:
+        _run(path, digest)
+        _loaded[path] = digest
+    return Plugin(path.name, digest)
+
+
+def _run(path: Path, digest: str) -> None:
     name = f"quantini_plugin_{digest[:16]}"
     loader = SourceFileLoader(name, str(path))
     spec = util.spec_from_loader(name, loader)
@@ -61,7 +68,6 @@ def _load_file(path: Path, digest: str) -> Plugin:
         place = Place(str(path), (lines[-1] if lines else getattr(error, "lineno", 0)) or 0)
         message = f"the plug-in failed: {type(error).__name__}: {error}"
         raise QuantiniError(Problem(message, place, fix="add --debug to see the traceback")) from error
-    return Plugin(path.name, digest)
 
 
 def _digest(path: Path) -> str:

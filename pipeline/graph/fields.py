@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails, to_jsonable_python
 from pipeline.errors import Problem, RecipeError, did_you_mean
 from pipeline.graph.registry import Section
 from pipeline.graph.values import TEXT, UnreadableError, ValueType, value_type
+from pipeline.ini import limits
 from pipeline.ini.document import Document, Entry, RawSection
 from pipeline.ini.expansion import expand
 from pipeline.ini.lines import shorten
@@ -84,6 +85,8 @@ class _Reader:
 
     def take(self, entry: Entry) -> None:
         key, member = self._match(entry.key)
+        if len(self._problems) >= limits.PROBLEMS:
+            return
         if key is None:
             self._unknown(entry)
             return
@@ -139,16 +142,14 @@ class _Reader:
     def _unknown(self, entry: Entry) -> None:
         lower = entry.key.lower()
         ignored = getattr(self._kind, "IGNORED_KEYS", ())
-        if lower == "type" and self._raw.get("Type") and _has_type(self._kind):
-            return
-        if any(fnmatchcase(lower, pattern.lower()) for pattern in ignored):
+        owner = getattr(self._kind, "TYPE", "")
+        if (lower == "type" and owner) or any(fnmatchcase(lower, pattern.lower()) for pattern in ignored):
             return
         names = [key.name for key in self._keys]
         guess = did_you_mean(entry.key, names)
         self._excused.update(name for name in names if guess.endswith(f" {name}?"))
-        owner = getattr(self._kind, "TYPE", "") or "this section"
         fix = guess or (f"remove it; the keys are {', '.join(names)}" if names else "remove it")
-        self._report(f"{owner} has no key {shorten(entry.key)}", entry, fix)
+        self._report(f"{owner or 'this section'} has no key {shorten(entry.key)}", entry, fix)
 
     def _translate(self, detail: ErrorDetails) -> None:
         where = str(detail["loc"][0]) if detail["loc"] else None
@@ -167,10 +168,6 @@ class _Reader:
     def _report(self, message: str, entry: Entry | None, fix: str = "") -> None:
         notes = tuple(_comment_note(entry)) if entry else ()
         self._problems.append(Problem(message, entry.place if entry else self._raw.place, self._raw.name, notes, fix))
-
-
-def _has_type(kind: type[Section]) -> bool:
-    return bool(getattr(kind, "TYPE", ""))
 
 
 def _sentence(key: Key, detail: ErrorDetails, reason: str, value: Any) -> str:

@@ -50,20 +50,22 @@ def target_subject(name: str) -> str:
 
 def intended_name(name: str) -> str:
     """The section of ours that `name` is probably a misspelling of; empty if it resembles none."""
-    head, separator, rest = [*re.split(r"([\W_])", name, maxsplit=1), "", ""][:3]
+    head, rest = [*re.split(r"[\W_]", name, maxsplit=1), ""][:2]
     if head.lower() in PROVIDERS:
-        return _provider_section(head.lower(), rest, separator)
+        return _provider_section(head.lower(), rest)
     if word := _nearest(head, (*_WHOLE_NAMES, *_FAMILIES)) or _SYNONYMS.get(head.lower(), ""):
         if word in _FAMILIES and (rest or word not in _WHOLE_NAMES):
             return f"{word}.{rest or 'NAME'}"
         if not rest or word != "database":
             return word
-    if category := _nearest(head, (*CATEGORIES, "StimuliData")) or _nearest(_first_word(rest), CATEGORIES):
-        return f"sp.{category}{name[len(head) :] if _nearest(head, [category]) else rest[len(_first_word(rest)) :]}"
+    if _nearest(head, (*CATEGORIES, "StimuliData")):
+        return _provider_section("sp", name)
+    if _nearest(_first_word(rest), CATEGORIES):
+        return _provider_section("sp", rest)
     return _target_section(name)
 
 
-def _provider_section(provider: str, rest: str, separator: str) -> str:
+def _provider_section(provider: str, rest: str) -> str:
     if not rest:
         return provider
     word = _first_word(rest)
@@ -71,9 +73,10 @@ def _provider_section(provider: str, rest: str, separator: str) -> str:
     prefix = next((each for each in known if word.lower().startswith(each.lower())), "")
     if prefix:
         return f"{provider}.{prefix}{rest[len(prefix) :]}"
-    if near := _nearest(word, known, cutoff=0.6):
-        return f"{provider}.{near}{rest[len(word) :]}"
-    return f"{provider}.Transformation-{rest}" if separator == "." and "transformation" in rest.lower() else ""
+    if "transformation" in rest.lower() and not _nearest(word, known, cutoff=0.9):
+        return f"{provider}.Transformation-{re.sub('(?i)transformation', '', rest).strip('-_.')}"
+    near = _nearest(word, known, cutoff=0.6)
+    return f"{provider}.{near}{rest[len(word) :]}" if near else ""
 
 
 def _target_section(name: str) -> str:

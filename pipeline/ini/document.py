@@ -55,6 +55,9 @@ class Document:
     """Keys such as `[sp]_EpochSize`, by section and key, that are worked out when first read."""
     computing: set[tuple[str, str]] = field(default_factory=set)
     """Those being worked out now, so that one which needs itself is an error and not an endless loop."""
+    expanded: set[tuple[str, str]] = field(default_factory=set)
+    """The values that have been read, by section and key. Reading one again adds nothing to `substitutions`."""
+    substitutions: int = 0
 
     def __post_init__(self) -> None:
         self.sections.setdefault(GLOBAL, RawSection(GLOBAL, Place(str(self.path))))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import NoReturn
 
 from pipeline.errors import Problem, RecipeError, did_you_mean
@@ -16,7 +17,9 @@ _VARIABLE = re.compile(r"\$\{([^${}]*+)\}")
 _REFERENCE = re.compile(r"\[([^\[\]]*+)\]")
 _REFERENCE_OR_VARIABLE = re.compile(f"{_REFERENCE.pattern}|{_VARIABLE.pattern}")
 _KEY = re.compile(r"\S{0,200}")
-_KEY_END = re.compile(r"\W|$")
+_KEY_END = re.compile(r"(?<=\w)\W|$")
+_MOST_KEY_PARTS = 6
+_CHARACTERS_A_STEP = 200
 _PARENTHESES = re.compile(r"(\$\(|\(|\))")
 
 
@@ -28,16 +31,24 @@ def expand(
     `environment` lets variables come from the environment too, which is for paths. `early` is for a template's
     parameters, read while the file is still being parsed: what is not known yet stays as it is written.
     """
-    return _Expansion(document, section, entry, environment, early).of(entry, entry.key)
+    value = _Expansion(document, section, entry, environment, early).of(entry, entry.key)
+    if not early:
+        document.expanded.add((section.name, entry.key))
+    return value
 
 
 def mark_references(document: Document, sections: Iterable[RawSection]) -> None:
     """Mark all that these sections' keys refer to as used, without evaluating anything."""
+    budget = limits.TOTAL_SUBSTITUTIONS  # Past it, reading the values is an error anyway.
     for section in sections:
         pending = section.settings()
         seen = set(map(id, pending))
         while pending:
-            for entry in _referred_to(document, section, pending.pop().value):
+            text = pending.pop().value
+            budget -= text.count("[") + text.count("${") + len(text) // _CHARACTERS_A_STEP
+            if budget < 0:
+                return
+            for entry in _referred_to(document, section, text):
                 entry.used = True
                 if id(entry) not in seen:
                     seen.add(id(entry))
@@ -71,7 +82,8 @@ def _word_at(text: str, start: int) -> str:
 def _known_key(document: Document, source: RawSection, text: str, start: int) -> str:
     """The longest key of `source` at `start`. N2D2 needs a space after it; here `[sp]SizeX*2` works too."""
     word = _word_at(text, start)
-    for end in reversed([match.start() for match in _KEY_END.finditer(word)]):
+    ends = [match.start() for match in islice(_KEY_END.finditer(word), _MOST_KEY_PARTS)]
+    for end in (len(word), *reversed(ends)):
         if source.get(word[:end]) or (source.name, word[:end]) in document.computed:
             return word[:end]
     return ""
@@ -89,6 +101,7 @@ class _Expansion:
 
     def of(self, entry: Entry, label: str) -> str:
         with self._inside(entry, label):
+            self._spend(len(self._bounded(entry.value)) // _CHARACTERS_A_STEP)
             return self._evaluate(self._substitute(entry.value))
 
     @contextmanager
@@ -189,6 +202,7 @@ class _Expansion:
 
     def _compute(self, expression: str) -> str:
         self._count()
+        self._spend(len(expression) // 10)
         if self._early and ("$" in expression or "[" in expression):
             return f"$({expression})"
         try:
@@ -200,6 +214,13 @@ class _Expansion:
         self._substitutions += 1
         if self._substitutions > limits.SUBSTITUTIONS:
             self._fail(f"the value needs more than the limit of {limits.SUBSTITUTIONS:,} substitutions")
+        self._spend(1)
+
+    def _spend(self, steps: int) -> None:
+        if steps and (self._reader.name, self._entry.key) not in self._document.expanded:
+            self._document.substitutions += steps
+            if self._document.substitutions > limits.TOTAL_SUBSTITUTIONS:
+                self._fail(f"the recipe needs more than the limit of {limits.TOTAL_SUBSTITUTIONS:,} substitutions")
 
     def _bounded(self, text: str) -> str:
         if len(text) > limits.VALUE_CHARACTERS:

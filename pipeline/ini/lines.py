@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pipeline.errors import Place
+from pipeline.errors import Place, Problem, RecipeError
+from pipeline.ini import limits
 
 _log = logging.getLogger(__name__)
 
@@ -20,6 +21,8 @@ class Line:
 
 
 def number_lines(text: str, file: str) -> list[Line]:
+    if text.count("\n") > limits.LINES:
+        raise RecipeError(Problem(f"the file has more than the limit of {limits.LINES:,} lines", Place(file)))
     return [line_at(line, file, number) for number, line in enumerate(text.split("\n"), start=1)]
 
 

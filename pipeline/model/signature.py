@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from pipeline.errors import ModelError
-from pipeline.graph.spec import Shape, Spec, format_shape
+from pipeline.graph.spec import Array, Shape, Spec, format_shape
 from pipeline.model.session import Session
 
 _SHAPE_DATA = 256
@@ -52,7 +52,7 @@ def infer(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> 
 class TensorSizes:
     """Every tensor's spec for one sample. Inference answers where it can, and a trial on zeros where it cannot."""
 
-    def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Spec], constants: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Spec], constants: Mapping[str, Array]) -> None:
         self._model = model
         self._inputs = inputs
         self._constants = constants
@@ -83,28 +83,31 @@ class TensorSizes:
         batched = spec.shape[:1] == (self.fixed_batch,) and self.fixed_batch
         return replace(spec, shape=(1, *spec.shape[1:])) if batched else spec
 
+    def _zeros(self) -> dict[str, Array]:
+        shapes = self._shapes.items()
+        return {name: np.zeros([size or 1 for size in shape], self._inputs[name].dtype) for name, shape in shapes}
+
     def _trial(self, names: list[str]) -> dict[str, Spec]:
         sizes = [math.prod(size or _TRIAL_VALUES + 1 for size in shape) for shape in self._shapes.values()]
-        session = Session(self._model, [name for name in names if name not in self._inputs], optimize=False)
-        if max(sizes) > _TRIAL_VALUES:
-            return {}
-        zeros = {
-            name: np.zeros([n or 1 for n in shape], self._inputs[name].dtype) for name, shape in self._shapes.items()
-        }
+        zeros = {} if max(sizes) > _TRIAL_VALUES else self._zeros()
+        session = None
         try:
-            results = session.call({**zeros, **self._constants})
+            session = Session(self._model, [name for name in names if name not in self._inputs], optimize=False)
+            results = session.call(zeros | dict(self._constants)) if zeros else {}
         except ModelError as error:
-            # Zero may be no valid length or index, so with integer inputs a failure proves nothing.
-            if any(value.dtype.kind != "f" for name, value in zeros.items() if name not in self._constants):
+            # Zero may be no valid length or index, so with integer inputs a failed run proves nothing.
+            if session and any(value.dtype.kind != "f" for name, value in zeros.items() if name not in self._constants):
                 return {}
-            given = ", ".join(f"{name} of {format_shape(shape)}" for name, shape in self._shapes.items())
-            raise CannotRunError(f"the model cannot run on {given}", str(error)) from error
+            if session or "ShapeInferenceError" in str(error):
+                given = ", ".join(f"{name} of {format_shape(shape)}" for name, shape in self._shapes.items())
+                raise CannotRunError(f"the model cannot run on {given}", str(error)) from error
+            raise
         arrays = {name: results[name] for name in names if isinstance(results.get(name), np.ndarray)}
         return {name: Spec(array.shape, array.dtype.name) for name, array in arrays.items()}
 
 
 class CannotRunError(ModelError):
-    """The model loads, but fails on inputs of the given sizes. The second problem is the runtime's own words."""
+    """The model fails on inputs of the given sizes. The second problem is the runtime's own words."""
 
 
 def _dtype_name(element_type: int) -> str:

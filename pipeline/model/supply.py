@@ -8,7 +8,7 @@ from pipeline.graph.node import Node
 from pipeline.graph.spec import Shape, Spec, format_shape
 from pipeline.model.feeding import fit, fit_whole
 
-_SIZE_KEYS = ("Size", "SizeX", "Shape")
+SIZE_KEYS = ("Size", "SizeX", "Shape")
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Supply:
     @property
     def key(self) -> str:
         """The key that declares the size. Without one, the data or the model decide it."""
-        return next(filter(self.provider.given, _SIZE_KEYS), "")
+        return next(filter(self.provider.given, SIZE_KEYS), "")
 
     def shape_for(self, index: int, wanted: Shape) -> Shape | None:
         """How an input of `wanted` takes this array; None if it cannot."""

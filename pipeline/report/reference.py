@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
+from typing import get_args
 
 from pipeline.data.provider import ProviderConfig
 from pipeline.engine.catalog import load_catalog
@@ -89,13 +90,19 @@ def _row(kind: type[Section], key: Key) -> str:
     name = key.name.replace("*", "NAME") if "*" in key.name else f"{key.name}.NAME" if key.is_family else key.name
     bounds = [
         f"{sign} {getattr(rule, side):,}"
-        for rule in key.info.metadata
+        for rule in _rules(key)
         for side, sign in _BOUNDS.items()
         if hasattr(rule, side)
     ]
     default = "required" if key.info.is_required() else _written(key.info.get_default(call_default_factory=True))
     cells = (f"`{name}`", ", ".join([key.type.name, *bounds]), default, " ".join(describe(kind, key).split()))
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _rules(key: Key) -> list[object]:
+    """Its constraints, also where they sit inside `X | None`."""
+    inner = [extra for option in get_args(key.info.annotation) for extra in getattr(option, "__metadata__", ())]
+    return [*key.info.metadata, *(rule for extra in inner for rule in getattr(extra, "metadata", [extra]))]
 
 
 def _written(value: object) -> str:

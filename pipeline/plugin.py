@@ -1,0 +1,9 @@
+"""What a plug-in builds on, beside the `section` decorator. These names are public."""
+
+from pipeline.data.database import Database
+from pipeline.data.items import Entry
+from pipeline.data.transformation import Transformation
+from pipeline.errors import SectionError, SizeError
+from pipeline.graph.spec import Spec
+
+__all__ = ["Database", "Entry", "SectionError", "SizeError", "Spec", "Transformation"]

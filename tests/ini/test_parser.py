@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import pytest
+
+from pipeline.ini import limits
+from pipeline.ini.parser import parse_text
+from tests.ini.reading import refusal, values
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("  K  =  a b  ", "a b"),
+        ("K=a=b", "a=b"),
+        ("K=a;comment", "a"),
+        ("K=a #comment", "a"),
+        ('K="a;b # c" ; comment', "a;b # c"),
+        ('K=a ; an odd " in a comment', "a"),
+        ('K="a b" "c d"', '"a b" "c d"'),
+        ("K=a \\\n  b\\\nc", "a   bc"),
+        ("K=", ""),
+        ("K=1\nk=2", "2"),
+    ],
+)
+def test_a_line_gives_its_value(line, value):
+    assert list(values(f"[s]\n{line}").values()) == [value]
+
+
+def test_every_value_keeps_its_line():
+    document = parse_text("; top\n$V=1\n\n[a/b:0.c]\nK=1 \\\n 2\nL=3", Path("r.ini"))
+    section = document.sections["a/b:0.c"]
+    places = [document.sections[""].get("$V").place, section.place, section.get("K").place, section.get("L").place]
+    assert list(map(str, places)) == ["r.ini:2", "r.ini:4", "r.ini:5", "r.ini:7"]
+
+
+def test_the_first_parent_wins_and_own_keys_win_over_all(caplog):
+    found = values("[a]\nX=a\nY=a\n[b]\nX=b\nY=b\nZ=b\n[c] a b\nY=c")
+    assert [found[f"c.{key}"] for key in "XYZ"] == ["a", "c", "b"]
+    assert found["a.Y"] == "a"
+    assert not caplog.messages
+
+
+def test_a_repeated_key_and_a_swallowed_line_are_warned_of(caplog):
+    assert values("[s]\nK=1\nK=2\n; see C:\\data\\\nLost=1") == {"s.K": "2"}
+    assert "r.ini:3: K is set again; this replaces line 2" in caplog.messages[0]
+    assert "r.ini:4: this comment ends in a backslash" in caplog.messages[1]
+
+
+def test_all_syntax_errors_come_at_once():
+    error = refusal('[a]\nSize: 3\n[a]\n[b\nK="open\n[c] ghost\n[]\n=3\nP=\N{LEFT DOUBLE QUOTATION MARK}x')
+    causes = ["neither", "twice", "no closing ]", "no partner", "[ghost]", "lacks a name", "neither", "typographic"]
+    assert [problem.place.line for problem in error.problems] == list(range(2, 10))
+    assert all(cause in problem.message for cause, problem in zip(causes, error.problems, strict=True))
+    assert error.problems[0].fix == "write Size=3"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("".join(f"[s{n}]\n" for n in range(limits.SECTIONS + 1)), "1,000 sections"),
+        ("[a]\n" + "".join(f"K{n}=1\n" for n in range(999)) + "[b]" + " a" * 200, "20,000 keys"),
+        ("\n" * 60_000, "50,000 lines"),
+        ("$A=" + "$(1)" * 999 + "\n" + "".join(f"K{n}=${{A}}\n" for n in range(99)), "50,000 substitutions"),
+        ("junk\n" * 1000, "stopped after 30 errors"),
+    ],
+    ids=["sections", "inherited keys", "lines", "substitutions", "errors"],
+)
+def test_a_limit_is_named(text, cause):
+    assert cause in str(refusal(text))
+
+
+def test_quoted_lines_cannot_steer_the_terminal():
+    assert "\x1b" not in str(refusal("\x1b[2Jjunk"))
