@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -49,7 +50,7 @@ class Stimuli:
         self._feed = feed
         self._screened: set[Split] = set()
 
-    @property
+    @cached_property
     def held_out(self) -> bool:
         """Whether no scored stimulus can also feed calibration."""
         sets = self._dataset.sets

@@ -63,6 +63,24 @@ def test_numbered_labels_go_by_appearance_with_a_warning_unless_natural(tmp_path
     assert ("LabelOrder=Natural" in caplog.text) is warned
 
 
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [("1,2.5,\n3,4.5,\n", "look like measurements"), ("1,up\n2,Up\n", "'up' and 'Up' are two labels")],
+)
+def test_labels_that_are_probably_a_slip_are_warned_of(tmp_path, caplog, text, warning):
+    (tmp_path / "t.csv").write_text(text)
+
+    built(tmp_path, CSV)
+
+    assert warning in caplog.text
+
+
+def test_labels_from_savetxt_are_whole_numbers(tmp_path):
+    np.savetxt(tmp_path / "t.csv", [[0.5, 1], [0.25, 0]])
+
+    assert built(tmp_path, CSV + "LabelOrder=Natural").labels == ("0", "1")
+
+
 @pytest.fixture
 def manifest(tmp_path):
     for name in ("a.wav", "b.wav", "c d.wav", unicodedata.normalize("NFD", "é.wav")):

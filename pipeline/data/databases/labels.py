@@ -2,6 +2,9 @@
 
 import logging
 import os
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
@@ -10,11 +13,33 @@ from pipeline.errors import SectionError
 log = logging.getLogger(__name__)
 
 MAX_LABEL_ID = 1_000_000
+_DECIMAL = re.compile(r"-?\d+[.,]\d+([eE][-+]?\d{1,2})?")
 
 
 class LabelOrder(StrEnum):
     APPEARANCE = "Appearance"
     NATURAL = "Natural"
+
+
+def tidy(cell: str) -> str:
+    """A label or group as text, with `3.0` as 3: spreadsheets, pandas and `numpy.savetxt` write integers so."""
+    match = _DECIMAL.fullmatch(cell)
+    number = float(cell.replace(",", ".")) if match else 0.5
+    return str(int(number)) if number.is_integer() else unicodedata.normalize("NFC", cell)
+
+
+def warn_of_doubtful(labels: Iterable[str | None], where: object) -> None:
+    """Labels that were typed by hand, or taken from the wrong column."""
+    found = Counter(labels)
+    if unlabelled := found.pop(None, 0):
+        log.warning("%s: %d lines have no label", where, unlabelled)
+    if fractions := [label for label in found if _DECIMAL.fullmatch(label or "")]:
+        log.warning("%s: labels such as %s look like measurements; check LabelColumn", where, fractions[0])
+    spellings: dict[str, str | None] = {}
+    for label in found:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", label or "").casefold().rstrip("."), label)
+        if first != label:
+            log.warning("%s: %r and %r are two labels, each with its own id", where, first, label)
 
 
 def natural_order(labels: Iterable[str | None]) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from pipeline.data.database import Database, Listing, Opening, require
-from pipeline.data.databases.labels import natural_order
+from pipeline.data.databases.labels import natural_order, tidy, warn_of_doubtful
 from pipeline.data.databases.lists import ListedDatabase
 from pipeline.data.items import Entry, Split
 from pipeline.data.readers import FORMATS, FileReader, extension
@@ -33,7 +33,6 @@ _USUAL_SPLITS = {
     Split.TEST: ("test", "testing", "eval", "evaluation"),
 }
 _TITLE_ROWS = 20
-_WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+")  # As a spreadsheet or pandas writes a column of integers with gaps.
 
 
 @section("Manifest_Database")
@@ -79,6 +78,8 @@ class ManifestDatabase(ListedDatabase):
         if repeated := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
             message = f"{self.data_path} lists some files more than once: {some(repeated)}"
             raise SectionError("DataPath", message, fix="keep one line for each, so that no file is in two sets")
+        if columns[1] is not None:
+            warn_of_doubtful((entry.label for entry in entries), self.data_path)
         return Listing(self.assign(entries), FileReader(), natural_order(entry.label for entry in entries))
 
     def _header(self, rows: Sequence[Row]) -> Row:
@@ -117,7 +118,7 @@ class ManifestDatabase(ListedDatabase):
                 raise SectionError("DataPath", message, fix="give each file's path with its extension, and no totals")
             name = name.replace("\\", "/")
             root = root or self._root(name)
-            yield Entry(name, _whole(label) or None, _spelt(root / name), 0, self._split(split, where), _whole(group))
+            yield Entry(name, tidy(label) or None, _spelt(root / name), 0, self._split(split, where), tidy(group))
 
     def _root(self, first: str) -> Path:
         if self.root:
@@ -128,7 +129,7 @@ class ManifestDatabase(ListedDatabase):
         return next((folder for folder in usual if _exists(_spelt(folder / first))), home)
 
     def _split(self, cell: str, where: str) -> Split | None:
-        value = _whole(cell).lower()
+        value = tidy(cell).lower()
         for split, values in ((Split.VALIDATION, self.validation_values), (Split.TEST, self.test_values)):
             if value in map(str.lower, values):
                 return split
@@ -147,11 +148,6 @@ def _plain(name: str) -> str:
 
 def _cell(row: Row, column: int | None) -> str:
     return row.cells[column] if column is not None and column < len(row.cells) else ""
-
-
-def _whole(cell: str) -> str:
-    match = _WHOLE_NUMBER.fullmatch(cell)
-    return match[1] if match else unicodedata.normalize("NFC", cell)
 
 
 def _spelt(path: Path) -> Path:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from pipeline.data.database import Amount, BaseDatabase, Listing, Opening, PartitionedDatabase, require
-from pipeline.data.databases.labels import LabelOrder, fixed_ids, natural_order
+from pipeline.data.databases.labels import LabelOrder, fixed_ids, natural_order, tidy, warn_of_doubtful
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, frame_header
 from pipeline.data.readers.table import Row, read_table
 from pipeline.errors import SectionError
@@ -50,6 +50,8 @@ class TableDatabase(PartitionedDatabase):
             vectors.append(np.array(table.numbers(row, cells), np.float32))
             entries.append(Entry(f"{self.data_path.name}:{row.line}", label, self.data_path, len(entries)))
         labels = [entry.label for entry in entries]
+        if self.has_labels:
+            warn_of_doubtful(labels, self.data_path)
         numbered = all(label and label.isdigit() and len(label) < 6 for label in labels)
         natural = natural_order(labels) if numbered or self.label_order is LabelOrder.NATURAL else []
         return Listing(entries, _RowReader(np.stack(vectors)), fixed_ids(self.label_order, labels, natural))
@@ -62,7 +64,7 @@ class TableDatabase(PartitionedDatabase):
             message = f"{self.data_path}:{row.line} has {columns} columns, too few for LabelColumn={self.label_column}"
             raise SectionError("LabelColumn", message, fix="count columns from 0, or set HasLabels=0")
         cells = list(row.cells)
-        return cells.pop(self.label_column) or None, cells
+        return tidy(cells.pop(self.label_column)) or None, cells
 
 
 class _RowReader(Reader):

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from pipeline.data.database import BaseDatabase, Listing, Opening, PartitionedDatabase, require
-from pipeline.data.databases.labels import natural_order
+from pipeline.data.databases.labels import natural_order, tidy
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, refuse_if_huge
 from pipeline.data.readers.table import MAX_TABLE_BYTES
 from pipeline.errors import DataError, SectionError
@@ -72,7 +72,7 @@ class TensorDatabase(PartitionedDatabase):
 
     def _labelled(self, entries: Sequence[Entry], path: Path) -> list[Entry]:
         require(path, "LabelPath", folder=False)
-        labels = [line.strip() for line in read_text(path, MAX_TABLE_BYTES).split("\n") if line.strip()]
+        labels = [tidy(line.strip()) for line in read_text(path, MAX_TABLE_BYTES).split("\n") if line.strip()]
         if len(labels) != len(entries):
             message = f"{path} has {len(labels)} labels, but there are {len(entries)} samples"
             raise SectionError("LabelPath", message, fix="give one label a line, with no header; -1 is no label")
