@@ -39,7 +39,7 @@ class Bench:
     @cached_property
     def layout(self) -> Tensors:
         """Every input and compared tensor of the first sample, for its shape and type."""
-        model = self.graph.exposing(point.tensor for point in self.graph.points)
+        model = self.graph.exposing((point.tensor for point in self.graph.points), self.feeds[0])
         return self.feeds[0] | Session(model, optimize=False).call(self.feeds[0])
 
     @property

@@ -7,11 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 import onnx
+import onnx_ir as ir
 
 from pipeline.errors import ModelError
 from pipeline.export.base import Exporter
 from pipeline.graph.spec import format_shape
+from pipeline.model.editing import for_shipping
 from pipeline.model.network import Tensors
 from pipeline.model.session import Session
 from pipeline.quant.plan import Plan
@@ -21,6 +24,8 @@ from pipeline.verify.graph import Graph
 from pipeline.verify.runtimes import Form, Runtime
 from pipeline.verify.sections import Verify
 from pipeline.verify.sizes import data_inputs, fit
+
+_SURVEYED = 256
 
 
 class Inputs(Protocol):
@@ -70,11 +75,16 @@ class Benches:
     def _file(self, choice: Choice) -> Path:
         if choice.origin == "export" and (shipped := self.exporter.artifact(self.folder)):
             return shipped
-        model = onnx.ModelProto()
-        model.CopyFrom(to_qdq(replace(self.plan, integer_io=False)) if choice.origin == "qdq" else self.plan.source)
-        del model.graph.value_info[:]
+        if choice.origin == "qdq":
+            model = to_qdq(replace(self.plan, integer_io=False))
+        else:
+            model = for_shipping(ir.from_proto(self.plan.source))
         onnx.save(model, self.scratch / f"{choice.origin}.onnx")
         return self.scratch / f"{choice.origin}.onnx"
+
+    @property
+    def _data_inputs(self) -> list[str]:
+        return data_inputs(self.plan.inputs, self.plan.state, self.plan.constants)
 
     @cached_property
     def _float_model(self) -> Session:
@@ -83,7 +93,7 @@ class Benches:
     @cached_property
     def _by_size(self) -> dict[str, tuple[list[Tensors], list[Tensors]]]:
         """The samples and the float model's outputs."""
-        names = data_inputs(self.plan.inputs, self.plan.state, self.plan.constants)
+        names = self._data_inputs
         groups: dict[str, list[Tensors]] = defaultdict(list)
         own = [dict(self.plan.constants) | self.samples[index] for index in self._indices()]
         for samples in (own, *([fit(sample, names, size) for sample in own] for size in self.section.sizes)):
@@ -96,9 +106,15 @@ class Benches:
         return {size: (batches, list(self._float_outputs(size, batches))) for size, batches in groups.items()}
 
     def _indices(self) -> list[int]:
-        """Any prefix is spread over the labels, but a streaming model's first frames all come from one recording."""
-        count = min(self.section.samples, len(self.samples))
-        return [index * len(self.samples) // count if self.plan.state else index for index in range(count)]
+        """The loudest and the quietest of many samples, where half floats break first, and then ordinary ones."""
+        total = len(self.samples)
+        spread = _spread(total, _SURVEYED)
+        names = self._data_inputs
+        peaks = {index: _peak(self.samples[index], names) for index in spread}
+        by_peak = sorted(spread, key=peaks.__getitem__)
+        # Any prefix is spread over the labels, but a streaming model's first frames all come from one recording.
+        ordinary = _spread(total, self.section.samples) if self.plan.state else range(min(total, self.section.samples))
+        return list(dict.fromkeys([by_peak[-1], by_peak[0], *ordinary]))[: self.section.samples]
 
     def _float_outputs(self, size: str, batches: list[Tensors]) -> Iterator[Tensors]:
         try:
@@ -121,3 +137,12 @@ class Benches:
         return {
             name: encodings[name].quantize(array) if name in encodings else array for name, array in tensors.items()
         }
+
+
+def _spread(total: int, most: int) -> list[int]:
+    count = min(total, most)
+    return [index * total // count for index in range(count)]
+
+
+def _peak(sample: Tensors, names: list[str]) -> float:
+    return max((float(np.abs(sample[name]).max(initial=0)) for name in names), default=0.0)

@@ -178,7 +178,7 @@ class Child:
         with (self._folder / "log").open("rb") as log:
             log.seek(max(since, log.seek(0, os.SEEK_END) - 4096))
             lines = log.read().decode(errors="replace").strip().splitlines()
-        return f"; it last printed: {_one_line(lines[-1])}" if lines else ""
+        return f"; it last printed: {_one_line(' '.join(lines[-3:]))}" if lines else ""
 
 
 @dataclass(frozen=True)
@@ -221,5 +221,5 @@ def _describe_exit(status: int) -> str:
 
 
 def _one_line(text: str) -> str:
-    words = " ".join(re.sub(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f]", " ", text).split())
-    return words if len(words) <= _LONGEST_MESSAGE else f"{words[:_LONGEST_MESSAGE]}..."
+    words = " ".join(re.sub(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f]", " ", text).split()).rstrip(".")
+    return words if len(words) <= _LONGEST_MESSAGE else f"{words[:_LONGEST_MESSAGE]} [...]"

@@ -37,6 +37,10 @@ class Difference:
         return math.isinf(self.max_error)
 
     @property
+    def shapes_differ(self) -> bool:
+        return isinstance(self.expected, str)
+
+    @property
     def sqnr_db(self) -> float:
         if self.is_broken or (self.noise and not self.signal):
             return -math.inf

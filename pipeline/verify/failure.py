@@ -17,20 +17,21 @@ def explain_failure(bench: Bench, child: Child, fault: RuntimeFaultError) -> Fin
     if fault.kind == "hang" or not child.runtime.takes_any_model:
         return Finding(name, fault.kind, message, bench.size)
 
-    def fails_up_to(count: int) -> bool:
+    def up_to(index: int) -> onnx.ModelProto:
         # Outputs that nothing reads keep every earlier node in the model, and leave fusions as they were.
-        return _fails(bench, child, bench.graph.exposing(bench.graph.loose_ends(points[: count + 1])))
+        return bench.graph.exposing(bench.graph.loose_ends(points[: index + 1]), bench.layout)
 
-    first = bisect_left(range(len(points)), True, key=fails_up_to)
+    first = bisect_left(range(len(points)), True, key=lambda index: _fails(bench, child, up_to(index)))
     if first == len(points) or (first == 0 and len(points) > 1 and _fails_on_anything(bench, child, points[-1])):
         return Finding(name, fault.kind, message, bench.size)
     point = points[first]
     part = bench.graph.part(point.tensor, bench.layout)
     cause = Cause.NODE if _fails(bench, child, part.model) else Cause.CONTEXT
-    message += f". The model runs up to {point.name} ({part.operator})"
+    message += f". The failure first appears with {point.name} ({part.operator})"
     message += ", which fails on its own too" if cause is Cause.NODE else ", which runs on its own"
-    inputs = {tensor: bench.layout[tensor] for tensor in part.inputs}
-    reproducer = Reproducer(part.model, inputs, {point.tensor: bench.layout[point.tensor]}, {})
+    model = part.model if cause is Cause.NODE else up_to(first)
+    inputs, outputs = ({v.name: bench.layout[v.name] for v in side} for side in (model.graph.input, model.graph.output))
+    reproducer = Reproducer(model, inputs, outputs, {})
     return Finding(name, fault.kind, message, bench.size, point.name, part.operator, cause, reproducer=reproducer)
 
 

@@ -12,6 +12,8 @@ from pipeline.model.network import Tensors
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
 _PLUMBING = frozenset({"QuantizeLinear", "DequantizeLinear", "Cast"})
+_PASSED_ON = frozenset({"Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Flatten", "ReduceMean"})
+_APPROXIMATED = frozenset({"Sigmoid", "HardSigmoid", "Tanh", "Softmax", "Erf", "Gelu", "GRU", "LSTM"})
 _FUSED_BEFORE_QUANTIZING = frozenset({"Relu", "Clip"})
 
 
@@ -24,6 +26,8 @@ class Point:
     """Its name in the user's model."""
     step: float = 0.0
     """Where it is quantized, the step of an 8-bit grid over its range."""
+    approximated: bool = False
+    """Whether runtimes approximate its operator to an absolute error, however small the values."""
 
 
 @dataclass(frozen=True)
@@ -55,17 +59,23 @@ class Graph:
                 self._data.update(filter(None, node.output))
         self.points = self._find_points(user_names)
 
-    def exposing(self, tensors: Iterable[str]) -> onnx.ModelProto:
-        """The model with these outputs in place of its own, and without the nodes that they do not need."""
+    def exposing(self, tensors: Iterable[str], known: Tensors) -> onnx.ModelProto:
+        """The model with these outputs in place of its own, and without the nodes and inputs that they do not need.
+
+        Its inputs and outputs take the sizes and types of those `known`.
+        """
         wanted = list(tensors)
-        declared = {value.name: value for value in self.model.graph.output}
-        outputs = [declared.get(name, onnx.ValueInfoProto(name=name)) for name in wanted]
-        inputs = [value for value in self.model.graph.input if value.name in self.inputs]
-        return self._assemble(self._upstream(wanted, set()), inputs, outputs)
+        nodes = self._upstream(wanted, set())
+        read = {*wanted, *(name for node in nodes for name in _reads(node))}
+        inputs = [_described(name, known) for name in self.inputs if name in read]
+        return self._assemble(nodes, inputs, [_described(name, known) for name in wanted])
+
+    def ancestors(self, *tensors: str) -> set[str]:
+        return {name for node in self._upstream(tensors, set()) for name in _reads(node)}
 
     def loose_ends(self, points: Sequence[Point]) -> list[str]:
         """The tensors among these that none of the others is made from."""
-        read = {name for node in self._upstream([point.tensor for point in points], set()) for name in _reads(node)}
+        read = self.ancestors(*(point.tensor for point in points))
         return [point.tensor for point in points if point.tensor not in read]
 
     def part(self, tensor: str, known: Tensors) -> Part:
@@ -89,13 +99,19 @@ class Graph:
         for tensor in reversed([name for name in self._position if name in self._data or name in self.outputs]):
             quantizer = self._quantizer_of(tensor)
             if tensor in self.outputs or (tensor in user_names and tensor in floats and not self._is_fused(tensor)):
-                points.append(Point(tensor, tensor, self._step(tensor)))
+                points.append(Point(tensor, tensor, self._step(tensor), self._is_approximated(tensor)))
             elif quantizer is not None and quantizer.output[0] != tensor:
                 # An input's rounded copy goes by the input's name, and a tensor of our own by the next of the user's.
                 source = quantizer.input[0]
                 name = source if source in user_names or not points else points[-1].name
                 points.append(Point(tensor, name, self._step(tensor)))
         return points[::-1]
+
+    def _is_approximated(self, tensor: str) -> bool:
+        node = self._producer(tensor)
+        if node is not None and node.op_type in _PASSED_ON:
+            return self._is_approximated(node.input[0])
+        return node is not None and node.op_type in _APPROXIMATED
 
     def _is_fused(self, tensor: str) -> bool:
         """Whether it lies inside an integer kernel, which exposing it would break up."""
@@ -181,5 +197,7 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def _described(name: str, known: Tensors) -> onnx.ValueInfoProto:
+    if name not in known:
+        return onnx.ValueInfoProto(name=name)
     array = known[name]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)

@@ -1,7 +1,6 @@
 """The runtimes that an export can be verified on."""
 
 import importlib.util
-import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -61,7 +60,7 @@ _NCNN = Runtime(
     packages=("ncnn", "pnnx"),
     install=f"{_EXTRA} && pip install --no-deps pnnx",
     forms=_FLOAT_ONLY,
-    computes_half=platform.machine().lower() not in {"x86_64", "amd64"},
+    computes_half=True,  # Even on x86, where its fp16 switches round the weights of fully connected layers.
     keeps_shapes=False,
 )
 
@@ -79,7 +78,6 @@ RUNTIMES: dict[str, Runtime] = {
             name="ncnn-vulkan",
             options={"use_vulkan_compute": True},
             install=f"{_NCNN.install}; without a GPU, apt install mesa-vulkan-drivers libvulkan1",
-            computes_half=True,
         ),
         Runtime("openvino", ADAPTERS / "for_openvino.py", packages=("openvino",), install=_EXTRA),
         Runtime(

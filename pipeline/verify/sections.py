@@ -141,7 +141,7 @@ class Verify(Section):
         if name in _READERS["Fp16Packed"]:
             switches = {"packed": self.fp16_packed, "storage": self.fp16_storage, "arithmetic": self.fp16_arithmetic}
             runtime = runtime.with_options(**{f"use_fp16_{k}": on for k, on in switches.items() if on is not None})
-            return replace(runtime, computes_half=runtime.computes_half and set(switches.values()) != {False})
+            return replace(runtime, computes_half=set(switches.values()) != {False})
         return runtime
 
     def _export_problems(self, exports: Mapping[str, Exporter]) -> Iterator[SectionError]:

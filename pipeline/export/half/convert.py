@@ -6,9 +6,9 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from pipeline.export.half.explicit import spell_out
+from pipeline.export.half.portable import make_portable
 from pipeline.export.half.retype import FLOAT, HALF, cast, insert_after, set_type, stored_as
-from pipeline.model.editing import Editor, all_values, forget_origins, name_of, node_key
+from pipeline.model.editing import Editor, for_shipping, name_of, node_key
 from pipeline.quant.half.slots import Slot, can_be_half, float_inputs, float_outputs, float_results, is_float32, typed
 from pipeline.quant.plan import Plan
 
@@ -20,14 +20,9 @@ def to_half(plan: Plan) -> onnx.ModelProto:
     kept = frozenset(plan.keep_float32)
     for node in editor.nodes():
         if _is_half(node, kept):
-            spell_out(node, editor)
+            make_portable(node, editor)
     _Conversion(editor).apply(_demands(model.graph, kept))
-    forget_origins(model)
-    # Inferred shapes repeat the open sizes, and tract then refuses to have the inputs' sizes fixed.
-    for value in all_values(model):
-        if value.producer() is not None and not value.is_graph_output():
-            value.type = value.shape = None
-    converted = ir.to_proto(model)
+    converted = for_shipping(model)
     for output, original in zip(converted.graph.output, plan.source.graph.output, strict=True):
         output.CopyFrom(original)
     return converted

@@ -11,13 +11,7 @@ def version(options: dict[str, Any]) -> str:
 
 
 def load(model: str, feeds: dict[str, Any], outputs: list[str], options: dict[str, Any]) -> Any:
-    try:
-        typed = _with_fixed_sizes(model, feeds)
-    except tract.TractError as error:
-        try:  # tract cannot fix an open size that the file repeats on inner tensors, but it can leave it open.
-            typed = tract.onnx().load(model).into_model()
-        except tract.TractError:
-            raise error from None
+    typed = _with_fixed_sizes(model, feeds)
     half = options.get("half", False)
     if half:
         typed.transform("f32_to_f16")

@@ -1,6 +1,6 @@
-"""Spells out the float constants that operators imply.
+"""Rewrites that change no value, for half-float nodes that runtimes would trip over.
 
-tract makes them in float32 even in a half-float node, and then refuses the model.
+Most spell out a constant that an operator implies: tract makes those in float32, and then refuses the model.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import onnx_ir as ir
 from pipeline.model.editing import Editor, attribute, constant, node_key, operand, required, size_along
 
 
-def spell_out(node: ir.Node, editor: Editor) -> None:
+def make_portable(node: ir.Node, editor: Editor) -> None:
     if node.op_type in _REWRITES:
         _REWRITES[node.op_type](node, editor)
 
@@ -35,10 +35,30 @@ def _gemm_factors(node: ir.Node, editor: Editor) -> None:
     total = times(product, alpha)
     if bias is not None:
         total = editor.insert(node, "Add", [total, times(bias, beta)], f"{name}/sum")
-    result.replace_all_uses_with(total, replace_graph_outputs=True)
+    _replace(node, total)
+
+
+def _transpose_before_matmul(node: ir.Node, editor: Editor) -> None:
+    """ONNX Runtime 1.24 to 1.32 crashes on a Transpose of batch axes, a Cast and a MatMul in a row.
+
+    On x86 it adds that Cast itself. A Reshape to the same shape keeps the three apart.
+    """
+    order, result = list(attribute(node, "perm", ())), node.outputs[0]
+    if len(order) > 2 and order[0] == 1 and any(reader.op_type == "MatMul" for reader in result.consumers()):
+        name = node_key(node)
+        moved = editor.insert(node, "Transpose", [required(node, 0)], f"{name}/moved", {"perm": order})
+        same = editor.initializer(node, f"{name}/same", np.zeros(len(order), np.int64))
+        reshaped = editor.insert(node, "Reshape", [moved, same], f"{name}/reshaped")
+        moved.shape = reshaped.shape = result.shape
+        _replace(node, reshaped)
+
+
+def _replace(node: ir.Node, result: ir.Value) -> None:
+    name = node_key(node)
+    node.outputs[0].replace_all_uses_with(result, replace_graph_outputs=True)
     assert node.graph is not None
     node.graph.remove(node, safe=True)
-    total.name = name
+    result.name = name
 
 
 def _recurrent_defaults(node: ir.Node, editor: Editor) -> None:
@@ -88,5 +108,6 @@ class _Sizes:
 
 _REWRITES: dict[str, Callable[[ir.Node, Editor], None]] = {
     "Gemm": _gemm_factors,
+    "Transpose": _transpose_before_matmul,
     **dict.fromkeys(["GRU", "LSTM", "RNN"], _recurrent_defaults),
 }
