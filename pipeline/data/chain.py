@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.items import Split
+from pipeline.data.items import MAX_DECODED_BYTES, Split, decoded_bytes
 from pipeline.data.transformation import ApplyTo, Transformation
 from pipeline.errors import Problem, QuantiniError, RecipeError, SectionError, SizeError
 from pipeline.graph.node import Node
@@ -159,10 +159,14 @@ def _for(links: Sequence[Link], split: Split) -> tuple[Link, ...]:
 def _trace(links: Sequence[Link], spec: Spec, trail: list[Traced]) -> Spec:
     for link in links:
         try:
-            trail.append(Traced(link, spec, link.config.output_spec(spec)))
+            after = link.config.output_spec(spec)
+            if decoded_bytes(after) > MAX_DECODED_BYTES:
+                message = f"the result, {after}, is above the limit of {MAX_DECODED_BYTES:,} bytes a stimulus"
+                raise SizeError("", message, fix="check the section's sizes")
         except SectionError as error:
             raise StepError(link, error, spec) from error
-        spec = trail[-1].after
+        trail.append(Traced(link, spec, after))
+        spec = after
     return spec
 
 

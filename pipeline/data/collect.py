@@ -115,7 +115,7 @@ def _add(dataset: Dataset, node: Node[Any], database: BaseDatabase, listing: Lis
     if not listing.entries:
         raise SectionError("DataPath", "the database holds no stimuli", fix="check that DataPath is the right one")
     windowed = isinstance(database, Database) and database.window_duration is not None
-    found = survey(listing.entries, listing.reader, complete=windowed)
+    found = survey(listing.entries, listing.reader, windowed)
     if found.faults and (database.on_error is OnError.STOP or not found.headers):
         raise DataError(*_first_faults(list(found.faults.values())))
     skipped = {entry.name: problem.message for entry, problem in found.faults.values()}

@@ -66,6 +66,8 @@ class BaseDatabase(Section):
     """A label that takes id 0, whether or not any stimulus has it."""
     on_error: OnError = OnError.STOP
     """What an unusable file does: stop the run, or be skipped and listed."""
+    load_in_memory: bool = False
+    """Accepted for N2D2's recipes. Data is always read as it is needed."""
 
     def open(self, opening: Opening) -> Listing:
         raise NotImplementedError
@@ -91,8 +93,6 @@ class PartitionedDatabase(BaseDatabase):
     """Take the shares of the smallest label's count, so that Learn and Validation hold as many of each label."""
     load_more: str = ""
     """A further section with the same keys and no Type, whose data is divided on its own and added."""
-    load_in_memory: bool = False
-    """Accepted for N2D2's recipes. Data is always read as it is needed."""
 
     def __post_init__(self) -> None:
         total = self.learn + self.validation + (self.test or 0)

@@ -46,7 +46,7 @@ class Frames:
         if (header, chain) not in self._routes:
             routes = [self._follow(source, chain) for source in self.intake.choices(header, name)]
             if routes[0].source.sample_rate and self.declaration.provider.nb_channels in (None, 1):
-                routes.sort(key=lambda route: route.final.shape[2] != 1)  # Audio is mono unless declared otherwise.
+                routes.sort(key=lambda route: route.final.shape[2] or 0)  # Audio is mono unless declared otherwise.
             self._routes[header, chain] = min(routes, key=lambda route: (not route.fits, route.fault is not None))
         return self._routes[header, chain]
 

@@ -19,8 +19,8 @@ class Intake:
     """How a tensor of three axes is stored."""
     image_dtype: str | None
     """The first image's, which all others take."""
-    mixed_images: bool
-    """Whether the images differ in their number of channels."""
+    image_channels: tuple[int, ...]
+    """The channel counts that were seen. Images are converted only where they differ among themselves."""
 
     @classmethod
     def of(cls, dataset: Dataset, provider: Provider) -> "Intake":
@@ -30,7 +30,7 @@ class Intake:
             integer_audio=provider.sample_range is SampleRange.INTEGER,
             channels_last=provider.layout is Layout.HWC,
             image_dtype=first.specs[0].dtype if first and first.kind is Kind.IMAGE else None,
-            mixed_images=len({header.specs[0].shape[2] for header in headers}) > 1,
+            image_channels=tuple(sorted({header.specs[0].shape[2] or 0 for header in headers})),
         )
 
     def decode(self, item: Item) -> tuple[Header, Array]:
@@ -47,7 +47,7 @@ class Intake:
         channels = [spec.shape[2]]
         if header.kind is Kind.AUDIO or spec.sample_rate:
             channels.append(1)
-        elif header.kind is Kind.IMAGE and self.mixed_images:
+        elif header.kind is Kind.IMAGE and len({*self.image_channels, *channels}) > 1:
             channels += [3, 1, 4]
         return [replace(spec, shape=(*spec.shape[:2], count)) for count in dict.fromkeys(channels)]
 

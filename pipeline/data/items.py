@@ -1,8 +1,10 @@
 """Stimuli before they are read, and what reads them."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, ClassVar
 
@@ -125,10 +127,16 @@ def as_frame(array: Array, name: str) -> Array:
     return np.atleast_3d(array)
 
 
-def refuse_if_huge(name: object, decoded_bytes: int, fix: str = "use a smaller file") -> None:
-    if decoded_bytes > MAX_DECODED_BYTES:
+@lru_cache(maxsize=4096)
+def decoded_bytes(spec: Spec) -> int:
+    """The least that a stimulus of `spec` takes."""
+    return math.prod(size or 1 for size in spec.shape) * np.dtype(spec.dtype).itemsize
+
+
+def refuse_if_huge(name: object, size: int, fix: str = "use a smaller file") -> None:
+    if size > MAX_DECODED_BYTES:
         raise DataError(
-            f"{name} would take {decoded_bytes:,} bytes once decoded, above the limit of {MAX_DECODED_BYTES:,}", fix=fix
+            f"{name} would take {size:,} bytes once decoded, above the limit of {MAX_DECODED_BYTES:,}", fix=fix
         )
 
 

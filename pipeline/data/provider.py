@@ -30,6 +30,9 @@ class SampleRange(StrEnum):
 class ProviderConfig(Section):
     """The keys of the section that the provider's ConfigSection names."""
 
+    # These shape spikes, which N2D2's `[env]` makes only for spiking networks.
+    IGNORED_KEYS: ClassVar[tuple[str, ...]] = ("StimulusType", "DiscardedLateStimuli", "Period*", "MaxFrequency")
+
     data_signed_mapping: bool = False
     """End 8-bit data as (x - 128) / 128 and 16-bit data likewise, instead of in 0..1."""
     quantization_levels: NonNegativeInt = 0
@@ -55,6 +58,7 @@ class Provider(Section):
     """
 
     ROLE: ClassVar[Role] = Role.PROVIDER
+    IGNORED_KEYS: ClassVar[tuple[str, ...]] = ("TargetSize*",)  # Of training targets.
 
     size: tuple[PositiveInt, ...] = ()
     """Columns, rows and channels: the reverse of ONNX's order. `Size=8000 1 1` feeds (N, 1, 8000)."""

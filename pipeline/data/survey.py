@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pipeline.data.items import Entry, Header, Reader
+from pipeline.data.items import Entry, Header, Kind, Reader, decoded_bytes, refuse_if_huge
 from pipeline.errors import DataError, Problem
 
 log = logging.getLogger(__name__)
@@ -20,18 +20,21 @@ class Survey:
     faults: dict[int, tuple[Entry, Problem]] = field(default_factory=dict)
 
 
-def survey(entries: Sequence[Entry], reader: Reader, complete: bool) -> Survey:
-    """Every header, unless that would be slow and `complete` is false: then evenly spaced ones."""
+def survey(entries: Sequence[Entry], reader: Reader, windowed: bool) -> Survey:
+    """Every header, or evenly spaced ones where that would be slow. Windows need every recording's length."""
     if reader.uniform:
         header = reader.header(entries[0])
         return Survey({id(entry): header for entry in entries})
-    stride = 1 if complete else -(-sum(map(reader.header_cost, entries)) // _BUDGET)
+    stride = 1 if windowed else -(-sum(map(reader.header_cost, entries)) // _BUDGET)
     if stride > 1:
         log.warning("one in %d of the %d stimuli was checked; the rest are checked when read", stride, len(entries))
     found = Survey()
     for entry in entries[::stride]:
         try:
-            found.headers[id(entry)] = reader.header(entry)
+            header = reader.header(entry)
+            if header.kind is Kind.AUDIO and not windowed:
+                refuse_if_huge(entry.name, decoded_bytes(header.specs[0]), "cut it into windows with WindowDuration")
+            found.headers[id(entry)] = header
         except DataError as error:
             found.faults[id(entry)] = entry, error.problems[0]
     return found

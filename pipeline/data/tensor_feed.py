@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.data.collect import Dataset
 from pipeline.data.feed import FrontEndFacts, by_content, common, fit
 from pipeline.data.items import Header, Item, Reader, Split
-from pipeline.data.provider import Declaration
+from pipeline.data.provider import Declaration, ProviderConfig
 from pipeline.data.survey import some
 from pipeline.errors import DataError, Problem, RecipeError, SectionError, did_you_mean
 from pipeline.graph.spec import Array, Shape, Spec, Step, format_shape
@@ -38,6 +38,7 @@ class TensorFeed:
         except SectionError as error:
             raise RecipeError(dataset.node.locate(error)) from error
         stored, delivered = self._prove()
+        self._warn_of_unscaled(stored, delivered[0])
         self.specs = tuple(map(common, zip(*delivered, strict=True)))
         node, names = dataset.node, dataset.reader.names
         self.steps = (
@@ -109,6 +110,16 @@ class TensorFeed:
         if problems and not (delivered and self._dataset.skips_errors):
             raise RecipeError(*problems[:10])
         return [common(specs) for specs in zip(*(header.specs for header in headers), strict=False)], delivered
+
+    def _warn_of_unscaled(self, stored: list[Spec], delivered: tuple[Spec, ...]) -> None:
+        if self._declaration.config != ProviderConfig():
+            log.warning("the provider's ConfigSection is not used: tensors with no transformation are fed as stored")
+        for name, index, spec in zip(self.names, next(iter(self._sources.values())), delivered, strict=True):
+            if stored[index].dtype in ("uint8", "int16") and np.dtype(spec.dtype).kind == "f":
+                log.warning(
+                    "%s is stored as %s and fed as %s, unscaled; a RangeAffineTransformation can scale it",
+                    *(name, stored[index].dtype, spec.dtype),
+                )
 
     def _deliver(self, header: Header, item: Item, where: str) -> tuple[Spec, ...]:
         specs, problems = [], []

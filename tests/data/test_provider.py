@@ -81,6 +81,12 @@ def test_a_step_that_cannot_take_its_input_is_told_where_that_came_from(clips):
     assert "after [sp.TransformationRescale] Width=80" in message
 
 
+def test_a_step_whose_result_would_fill_the_memory_is_refused_by_the_check(clips):
+    assert "above the limit" in refusal(
+        clips, FOLDER + "[sp]\n" + step("Transformation", "Rescale", Width=30000, Height=30000)
+    )
+
+
 def test_faults_in_data_provider_and_steps_come_together(tmp_path):
     message = refusal(tmp_path, FOLDER + "[sp]\nSizeX=3\n" + step("Transformation", "Rescale", Width=3))
 

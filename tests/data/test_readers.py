@@ -207,6 +207,18 @@ def test_skip_lists_what_it_leaves_out(damaged, caplog):
     assert all(f"skipped {name}" in caplog.text for name in stimuli.skipped)
 
 
+def test_files_beyond_the_checks_budget_are_checked_when_read(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("pipeline.data.survey._BUDGET", 2)
+    words(tmp_path, yes=4)
+    (tmp_path / "data" / "yes" / "01.wav").write_text("not a sound")
+
+    stimuli = built(tmp_path, FOLDER)
+
+    assert "one in 2 of the 4 stimuli was checked" in caplog.text
+    with pytest.raises(DataError, match=r"01\.wav"):
+        loaded(stimuli)
+
+
 def test_skipping_a_whole_label_shifts_no_other(tmp_path):
     words(tmp_path, a=1, b=4)
     (tmp_path / "data" / "a" / "00.wav").write_text("not a sound")

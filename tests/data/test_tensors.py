@@ -141,6 +141,20 @@ def test_a_calibration_set_is_read_in_numeric_order_and_native_bytes(tmp_path, i
     assert_feeds(built(tmp_path, database("HDF5", "d.h5"), inputs), X, IDS)
 
 
+def test_datasets_feed_inputs_in_order_even_if_those_are_named_by_numbers(tmp_path):
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file["value/0/0"], file["value/0/1"] = X[:1], X[1:2]
+
+    assert_feeds(built(tmp_path, database("HDF5", "d.h5"), dict.fromkeys("12", ONE["x"])), X[:1], X[1:2])
+
+
+def test_bytes_that_feed_a_float_input_are_not_scaled_and_say_so(tmp_path, caplog):
+    np.save(tmp_path / "d.npy", X.astype(np.uint8))
+
+    assert_feeds(built(tmp_path, database("NPZ", "d.npy"), ONE), X)
+    assert "unscaled" in caplog.text
+
+
 def test_a_test_case_is_one_sample_paired_by_its_names(tmp_path):
     with h5py.File(tmp_path / "d.h5", "w") as file:
         file["value/0"], file["value/1"] = IDS[:1], X[:1].astype(">f4")

@@ -26,7 +26,7 @@ FORMATS = {
     **_formats("wav wave rf64 flac", Format(Kind.AUDIO, audio.header, audio.read, 1)),
     **_formats("ogg oga opus mp3 aif aiff au w64 caf", Format(Kind.AUDIO, audio.header, audio.read, 50)),
     **_formats("png jpg jpeg jpe", Format(Kind.IMAGE, images.header, images.read, 1)),
-    **_formats("bmp dib jp2 pbm pgm ppm sr ras tif tiff webp", Format(Kind.IMAGE, images.header, images.read, 100)),
+    **_formats("bmp dib jp2 pbm pgm ppm sr ras tif tiff webp", Format(Kind.IMAGE, images.header, images.read, 400)),
     **_formats("csv dat txt", Format(Kind.MATRIX, matrices.header, matrices.read, 50)),
 }
 

@@ -91,7 +91,7 @@ class _TensorReader(Reader):
         return self._header(entry, self._store.locate(entry))
 
     def header_cost(self, entry: Entry) -> int:
-        return 10
+        return 25
 
     def read(self, entry: Entry, window: Window | None = None) -> tuple[Header, tuple[Array, ...]]:
         stored = self._store.locate(entry)

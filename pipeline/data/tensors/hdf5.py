@@ -127,7 +127,8 @@ class _File:
     def _names(self, datasets: Sequence[Any]) -> tuple[str, ...]:
         stated = self._file["name"].attrs if "name" in self._file else {}
         keys = [each.name.rpartition("/")[2] for each in datasets]
-        names = [stated.get(key, key) for key in keys]
+        # An index must not pair with a model's input that happens to be named by a number.
+        names = [stated.get(key, f"dataset {key}" if key.isdigit() and self._opening.inputs else key) for key in keys]
         texts = tuple(name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names)
         return texts if len(set(texts)) == len(texts) else tuple(keys)
 
