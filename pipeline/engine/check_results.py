@@ -98,7 +98,7 @@ def check_results(
 
 def check_exports(data: Data, model: Model, settings: Settings, faults: Faults) -> None:
     """The slow checks, which prepare the model as the quantizer would."""
-    from pipeline.quant.quantize import check_request
+    from pipeline.quant.preflight import check_request
 
     network, quantization, overrides = model.composition.network, settings.quantization, (*settings.overrides.values(),)
     nodes = settings.graph.nodes

@@ -47,7 +47,7 @@ def models_before(graph: Graph, node: Node[Any]) -> list[str]:
 def connect(graph: Graph) -> list[Problem]:
     """Set every node's `inputs`. Edges that are at fault are left out, so the graph can always be ordered."""
     _connect_data(graph)
-    problems = []
+    problems: list[Problem] = []
     for cell in graph.of(Role.CELL):
         try:
             cell.inputs = _cell_inputs(graph, cell)

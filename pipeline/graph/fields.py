@@ -43,7 +43,7 @@ class Key:
 
 
 @cache
-def keys_of(kind: type[Section]) -> tuple[Key, ...]:
+def keys_of(kind: type) -> tuple[Key, ...]:
     fields: dict[str, FieldInfo] = getattr(kind, "__pydantic_fields__", {})
     return tuple(_key(name, info) for name, info in fields.items() if info.init is not False)
 
@@ -53,7 +53,8 @@ def read_section(document: Document, raw: RawSection, kind: type[T]) -> T:
     reader = _Reader(document, raw, kind)
     for entry in raw.settings():
         reader.take(entry)
-    return reader.build()
+    config: T = reader.build()
+    return config
 
 
 def as_json(config: Section) -> dict[str, Any]:

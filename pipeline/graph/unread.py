@@ -93,6 +93,8 @@ def _home_by_content(section: RawSection) -> str:
         # N2D2's `[onnx:Softmax_def]` and the like hold training settings for the layers of a model.
         if written and written in map(str.lower, section_types(role)) and ":" not in section.name:
             return fix
+    if any(map(section.get, ("MinSqnr", "MaxAccuracyDrop"))):
+        return "a budget belongs in [quantization]"
     for role in (Role.QUANTIZATION, Role.CALIBRATION):
         ours = {key.name.lower() for kind in section_types(role).values() for key in keys_of(kind)}
         if section.settings() and all(entry.key.lower() in ours for entry in section.settings()):

@@ -1,6 +1,7 @@
 """Reads a recipe's text into sections. Values stay unexpanded until something reads them."""
 
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ from pipeline.textfile import read_text
 
 _log = logging.getLogger(__name__)
 
+_QUOTED_HEADER = re.compile(r'\["([^"]*)"\](.*)')
 _CURLY_QUOTES = "\N{LEFT DOUBLE QUOTATION MARK}\N{DOUBLE LOW-9 QUOTATION MARK}"
 _INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\x1a"))
 
@@ -82,13 +84,19 @@ class _Parser:
     def _header(self, text: str, place: Place, file: _File) -> None:
         title, closed, parents = text[1:].partition("]")
         name, at, template = (part.strip() for part in title.partition("@"))
+        if quoted := _QUOTED_HEADER.fullmatch(text):  # Exporters put ; and @ in tensor names, which Targets must spell.
+            name, closed, parents, at, template = quoted[1], "]", quoted[2], "", ""
         section = RawSection(name, place, built_ins={"SECTION_NAME": name, "PREV_SECTION_NAME": self._previous})
         if file.parent is not None:
             section.built_ins["PARENT_SECTION_NAME"] = file.parent
         file.section, file.template = section, template
         self._count(place, headers=1)
         if not closed:
-            self._report("this section header has no closing ]", place, f"write [{shorten(name)}]")
+            self._report(
+                "this section header has no closing ]",
+                place,
+                f'write [{shorten(name)}], or ["..."] if the name holds ; or #',
+            )
         elif not name or (at and not template):
             self._report("this header lacks a name", place, "write [name], or [name@file] for a template")
         elif not template:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 from onnx.external_data_helper import load_external_data_for_model, uses_external_data
 
 from pipeline.errors import ModelError, did_you_mean
@@ -67,7 +66,7 @@ def _parse(path: Path, content: bytes) -> onnx.ModelProto:
     model = onnx.ModelProto()
     try:
         model.ParseFromString(content)
-    except DecodeError as error:
+    except Exception as error:  # Each of protobuf's back ends has errors of its own.
         # Every ONNX file opens with its IR version, which is field 1.
         reason = "it is cut short or damaged" if content.startswith(b"\x08") else "it is some other kind of file"
         raise ModelError(f"{path} is not an ONNX model: {reason}", fix="export or download it again") from error

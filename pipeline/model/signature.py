@@ -56,6 +56,8 @@ class TensorSizes:
         self._model = model
         self._inputs = inputs
         self._constants = constants
+        self._tried: set[str] = set()
+        self._measured: dict[str, Spec] = {}
         own = declared(model.graph.input)
         firsts = {name: own[name].shape[0] for name, s in inputs.items() if own[name].shape and s.shape[:1] == (1,)}
         self.fixed_batch = max(filter(None, firsts.values()), default=None)
@@ -72,7 +74,10 @@ class TensorSizes:
         specs = declared(known.get(name, onnx.ValueInfoProto(name=name)) for name in names)
         unsure = [name for name in names if name not in self._inferred or not has_rank(known[name])]
         if prove or unsure or any(None in spec.shape for spec in specs.values()):
-            specs |= self._trial(names)
+            if not self._tried.issuperset(names):
+                self._measured |= self._trial(names)
+                self._tried.update(names)
+            specs |= {name: self._measured[name] for name in names if name in self._measured}
         return {name: self._one_sample(spec) for name, spec in specs.items()}
 
     @cached_property

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
 from pipeline.data.stimuli import Split, Stimuli
 from pipeline.engine.checked import Checked
 from pipeline.graph.fields import as_json
 from pipeline.graph.node import Node
-from pipeline.graph.registry import Role, Section
-from pipeline.graph.spec import Step, format_shape
+from pipeline.graph.registry import Role
+from pipeline.graph.spec import format_shape
 from pipeline.report.terminal_text import printable
 
 _MOST_LABELS = 40
@@ -16,14 +17,15 @@ _TARGET_KEYS = ("TopN",)
 
 
 def render_check(checked: Checked) -> str:
-    blocks = [render_steps(checked.steps, checked), render_counts(checked.stimuli), _table(list(_plan(checked)))]
+    blocks = [_steps(checked), _counts(checked.stimuli), _table(list(_plan(checked)))]
     return "\n\n".join([*blocks, f"{printable(str(checked.recipe.path))}: every size agrees."])
 
 
-def render_steps(steps: Sequence[Step], checked: Checked | None = None) -> str:
+def _steps(checked: Checked) -> str:
+    steps = checked.steps
     rows = [("Section", "Step", "Output", "Axes", "Type", "Rate")]
     for section, group in groupby(steps, key=lambda step: step.section):
-        node = checked.graph.nodes.get(section) if checked else None
+        node = checked.graph.nodes.get(section)
         for index, step in enumerate(group):
             spec = step.spec
             batched = node is not None and node.role in (Role.CELL, Role.TARGET) and spec.shape[:1] == (1,)
@@ -37,7 +39,7 @@ def render_steps(steps: Sequence[Step], checked: Checked | None = None) -> str:
     return _table(rows, right=(2,)) + (f"\n({'; '.join(legend)})" if legend else "")
 
 
-def render_counts(stimuli: Stimuli) -> str:
+def _counts(stimuli: Stimuli) -> str:
     counts = stimuli.label_counts()
     ids = sorted({*range(len(stimuli.labels)), *(label for split in Split for label in counts[split])})
 
@@ -59,7 +61,7 @@ def render_counts(stimuli: Stimuli) -> str:
     return _table(rows, right=(0, 2, 3, 4, 5))
 
 
-def _details(node: Node[Section] | None) -> str:
+def _details(node: Node[Any] | None) -> str:
     if node is None or node.role is not Role.TARGET:
         return ""
     return "".join(f", {key}={node.text(key)}" for key in _TARGET_KEYS if node.given(key))
@@ -83,11 +85,11 @@ def _plan(checked: Checked) -> Iterator[tuple[str, str]]:
         yield "Require", ", ".join(limits)
     for name, node in checked.exports.items():
         yield "Export", f"{name}/: {_settings(node, always=('Type', 'Precision'))}"
-    for name, node in checked.verifies.items():
-        yield "Verify", f"{name}: {_settings(node, always=('Export', 'Runtimes'))}"
+    for name, verify in checked.verifies.items():
+        yield "Verify", f"{name}: {_settings(verify, always=('Export', 'Runtimes'))}"
 
 
-def _settings(node: Node[Section], always: Sequence[str]) -> str:
+def _settings(node: Node[Any], always: Sequence[str]) -> str:
     shown = {key: value for key, value in as_json(node.config).items() if node.given(key) or (key in always and value)}
     written = {key: " ".join(map(str, value)) if isinstance(value, list) else value for key, value in shown.items()}
     return ", ".join(f"{key}={node.text(key) or value}" for key, value in written.items())

@@ -68,7 +68,8 @@ def test_a_section_that_resembles_ours_is_an_error(graph_of, written, meant):
 @pytest.mark.parametrize(
     ("section", "cause"),
     [
-        ("[limits]\nMinSqnr=30", "name it [quantization]"),
+        ("[limits]\nMinSqnr=30\nNote=1", "belongs in [quantization]"),
+        ("[speed]\nEffort=Fast", "name it [quantization]"),
         ("[flip]\nType=FlipTransformation", "name it [sp.Transformation-NAME]"),
         ("[database.slicing]\nWidth=4", "would change the data"),
         ("[env.Transformation-1]\nType=FlipTransformation", "the stimuli provider is [sp]"),

@@ -33,6 +33,10 @@ def test_every_value_keeps_its_line():
     assert list(map(str, places)) == ["r.ini:2", "r.ini:4", "r.ini:5", "r.ini:7"]
 
 
+def test_a_quoted_header_may_hold_any_sign():
+    assert values('[a]\nK=1\n["x;y[0]@#.Target"] a ; comment') == {"a.K": "1", "x;y[0]@#.Target.K": "1"}
+
+
 def test_the_first_parent_wins_and_own_keys_win_over_all(caplog):
     found = values("[a]\nX=a\nY=a\n[b]\nX=b\nY=b\nZ=b\n[c] a b\nY=c")
     assert [found[f"c.{key}"] for key in "XYZ"] == ["a", "c", "b"]

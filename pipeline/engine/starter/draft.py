@@ -33,7 +33,7 @@ _TRIAL_MARGIN = 3
 """How many more samples a less usual front end must get right, to be more than luck."""
 _MOST_FILES_FOR_TRIALS = 20_000
 _MOST_CALIBRATION = 1000
-_PLAIN_NAME = re.compile(r"[\w/:-]+(\.\d+)?")
+_PLAIN_NAME = re.compile(r"[\w/:.-]+")
 
 
 @dataclass(frozen=True)
@@ -124,13 +124,13 @@ def _target(labels: Sequence[str], outputs: Mapping[str, Spec]) -> list[str]:
         return [comment("The data has no labels, so the export is compared with the float model only.")]
     sizes = [size for size in spec.shape[1:] if size != 1]
     order = comment("The labels, by output index: " + " ".join(f"{i}={label}" for i, label in enumerate(labels)))
-    subject = name if _PLAIN_NAME.fullmatch(name) else "onnx"
+    header = f"{name}.Target" if _PLAIN_NAME.fullmatch(name) else f'"{name}.Target"'
     classes = sizes[0] if sizes else 2
-    if len(sizes) > 1 or len(labels) > (classes or len(labels)) or (subject != name and len(outputs) > 1):
+    if len(sizes) > 1 or len(labels) > (classes or len(labels)):
         mismatch = f"{len(labels)} labels do not fit {name} ({format_shape(spec.shape)}), so there is no Target."
-        return ["\n".join([guess(f"{mismatch} Add [{subject}.Target] with a LabelsMapping to score them."), order])]
+        return ["\n".join([guess(f"{mismatch} Add [{header}] with a LabelsMapping to score them."), order])]
     note = guess("the model's outputs are in this order. If not, add LabelsMapping=FILE, with lines of `label index`.")
-    return [block(f"{subject}.Target", order, note, TopN=5 if (classes or 0) >= 10 else 1)]
+    return [block(header, order, note, TopN=5 if (classes or 0) >= 10 else 1)]
 
 
 def _results(dataset: Dataset) -> list[str]:
