@@ -17,7 +17,7 @@ from pipeline.model.network import Runner, Tensors
 
 _WARM_UP = 3
 _ROUNDS = 5
-_MOST_PER_ROUND = 20
+_MOST_PER_ROUND = 10
 _SECONDS_PER_ROUND = 0.02
 _YARDSTICK = np.linspace(1, 2, 16384)
 

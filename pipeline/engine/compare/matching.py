@@ -38,7 +38,8 @@ class _Key:
 
 def match(before: Side, after: Side) -> Matching:
     sides = before, after
-    keys, swapped = _choose_keys(sides)
+    candidates, swapped = _candidates(sides)
+    keys = _choose_keys(sides, candidates)
     old, new = (_by_key(side, index, keys) for index, side in enumerate(sides))
     pairs = {old[key][0]: (old[key][1], new[key][1]) for key in old if key in new}
     if not pairs:
@@ -49,25 +50,37 @@ def match(before: Side, after: Side) -> Matching:
     return Matching(pairs, only_before, only_after, swapped)
 
 
-def _choose_keys(sides: tuple[Side, Side]) -> tuple[list[_Key], list[str]]:
-    """The fewest names that tell the entries apart, so that a column of notes or dates spoils nothing."""
-    keys: list[_Key] = []
-    swapped = []
+def _candidates(sides: tuple[Side, Side]) -> tuple[list[_Key], list[str]]:
+    """The names with values on both sides, and a sentence for each whose one value was swapped for another."""
+    keys, swapped = [], []
     for names in _common_names(*sides):
-        old, new = (
-            {entry.values.get(name, "") for entry in side.entries} for side, name in zip(sides, names, strict=True)
-        )
+        old, new = ({entry.values.get(names[index], "") for entry in sides[index].entries} for index in (0, 1))
         tidy = _best_spelling(old, new)
-        if not set(map(tidy, old)) & set(map(tidy, new)):
-            if len(old) == len(new) == 1:
-                swapped.append(f"{names[0]} was {old.pop()} and is {new.pop()}")
-            elif _MODEL.fullmatch(names[0]) or any(side.entries[0].basis for side in sides):
-                raise _nothing_matches(sides)
-        elif not keys or _variety(sides, [*keys, _Key(names, tidy)]) > _variety(sides, keys):
+        if set(map(tidy, old)) & set(map(tidy, new)):
             keys.append(_Key(names, tidy))
-    if not keys and any(len(side.entries) > 1 and side.names for side in sides) and not swapped:
+        elif len(old) == len(new) == 1:
+            swapped.append(f"{names[0]} was {old.pop()} and is {new.pop()}")
+        elif _MODEL.fullmatch(names[0]) or any(entry.basis for side in sides for entry in side.entries):
+            raise _nothing_matches(sides)
+    if not keys and not swapped and any(len(side.entries) > 1 and side.names for side in sides):
         raise _nothing_matches(sides)
     return keys, swapped
+
+
+def _choose_keys(sides: tuple[Side, Side], candidates: Sequence[_Key]) -> list[_Key]:
+    """Adds names while they tell more entries apart and lose no match, so that notes and dates spoil nothing."""
+
+    def merit(keys: Sequence[_Key]) -> tuple[int, int]:
+        old, new = ({_identity(entry, index, keys) for entry in sides[index].entries} for index in (0, 1))
+        return len(old & new), len(old) + len(new)
+
+    chosen = list(candidates[:1])
+    while candidates:
+        best = max(([*chosen, key] for key in candidates), key=merit)
+        if merit(best) <= merit(chosen):
+            break
+        chosen = best
+    return sorted(chosen, key=candidates.index)
 
 
 def _common_names(before: Side, after: Side) -> list[tuple[str, str]]:
@@ -100,10 +113,6 @@ def _stem(value: str) -> str:
 
 def _identity(entry: Entry, side: int, keys: Sequence[_Key]) -> tuple[str, ...]:
     return tuple(key.tidy(entry.values.get(key.names[side], "")) for key in keys)
-
-
-def _variety(sides: Sequence[Side], keys: Sequence[_Key]) -> int:
-    return sum(len({_identity(entry, index, keys) for entry in side.entries}) for index, side in enumerate(sides))
 
 
 def _by_key(side: Side, index: int, keys: Sequence[_Key]) -> dict[tuple[str, ...], tuple[str, Entry]]:

@@ -23,6 +23,8 @@ class Crowded(BaseException):
 @dataclass
 class _Turn:
     lock: BinaryIO
+    queue: BinaryIO
+    """Shared by the jobs that wait to be timed. No job starts or goes on until it is free, so none is starved."""
     patience: float
     exclusive: bool = False
 
@@ -38,8 +40,8 @@ def working(lock_file: Path, timeout: float = 0, patience: float = 0) -> Iterato
     ends a job that is stuck in native code. `alone` raises Crowded after waiting for `patience`.
     """
     global _turn
-    with lock_file.open("a+b") as lock:
-        _turn = _Turn(lock, patience)
+    with lock_file.open("a+b") as lock, lock_file.with_name(f"{lock_file.name}-queue").open("a+b") as queue:
+        _turn = _Turn(lock, queue, patience)
         try:
             _acquire(_turn, exclusive=False)
             signal.setitimer(signal.ITIMER_REAL, timeout)
@@ -69,7 +71,9 @@ def _acquire(turn: _Turn, *, exclusive: bool) -> None:
     try:
         signal.setitimer(signal.ITIMER_REAL, turn.patience if exclusive else 0)
         fcntl.flock(turn.lock, fcntl.LOCK_UN)  # Two jobs that each kept their shared lock would wait for ever.
+        fcntl.flock(turn.queue, fcntl.LOCK_SH if exclusive else fcntl.LOCK_EX)
         fcntl.flock(turn.lock, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+        fcntl.flock(turn.queue, fcntl.LOCK_UN)
         turn.exclusive = exclusive
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

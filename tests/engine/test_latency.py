@@ -1,0 +1,64 @@
+import time
+
+import pytest
+
+from pipeline.engine.latency import Latency, measure, slower_notice
+
+
+class Scripted:
+    """Reports the times that it is told to, and notes each request."""
+
+    runtime = "scripted 1.0"
+
+    def __init__(self, log, first, later):
+        self.log, self.first, self.later = log, first, later
+
+    def run(self, samples):
+        raise AssertionError("a runner that times itself is not timed from outside")
+
+    def time(self, sample, repeats):
+        warm = self in self.log
+        self.log.append(self)
+        return [self.later[index % len(self.later)] if warm else self.first for index in range(repeats)]
+
+
+def test_warm_up_is_left_out_and_one_disturbance_does_not_move_the_median():
+    found = measure({"model": Scripted([], 1e-3, [1e-4] * 9 + [5.0])}, {})["model"]
+    assert (found.low_ms, found.median_ms, found.high_ms) == pytest.approx((0.1, 0.1, 0.1))
+    assert (found.runtime, found.threads, found.repeats) == ("scripted 1.0", 1, 50)
+    assert found.cpu and found.yardstick_ms > 0
+
+
+def test_runners_take_turns_and_slow_ones_are_repeated_less():
+    log = []
+    quick, slow = Scripted(log, 1e-4, [1e-4]), Scripted(log, 1.0, [1.0])
+    found = measure({"quick": quick, "slow": slow}, {})
+    assert log == [quick, slow] * 6
+    assert found["slow"].repeats == 5
+
+
+def test_a_plain_runner_is_timed_by_the_clock_and_a_stand_in_not_at_all():
+    class Sleeper:
+        def run(self, samples):
+            time.sleep(0.002)
+
+    class StandIn(Sleeper):
+        stand_in = True
+
+    found = measure({"real": Sleeper(), "imitation": StandIn()}, {})
+    assert list(found) == ["real"]
+    assert found["real"].low_ms >= 2
+    assert found["real"].runtime.startswith("onnxruntime 1.")
+
+
+@pytest.mark.parametrize(
+    ("export", "expected"),
+    [
+        (Latency(2, 1.9, 2.1, 50, "ort", "cpu"), "2.00x"),
+        (Latency(1.2, 1.05, 1.3, 50, "ort", "cpu"), None),
+        (Latency(2, 1.9, 2.1, 50, "another runtime", "cpu"), None),
+    ],
+)
+def test_slower_int8_is_named_with_its_float_layers_only_beyond_noise(export, expected):
+    notice = slower_notice("onnx", export, Latency(1, 0.9, 1.1, 50, "ort", "cpu"), ["rnn (GRU)"])
+    assert (expected in notice and "rnn (GRU)" in notice) if expected else notice == ""
