@@ -151,7 +151,7 @@ def open_binary(path: Path | str, buffering: int = -1) -> BinaryIO:
 
 def file_digest(path: Path | str) -> str:
     try:
-        with open_binary(path) as file:
+        with Path(path).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise unreadable(path, error) from error

@@ -1,6 +1,7 @@
 """[sp.StimuliData*]: statistics of the stimuli, which later transformations can borrow."""
 
 import hashlib
+import logging
 import math
 import os
 import struct
@@ -21,6 +22,8 @@ from pipeline.errors import DataError, RecipeError
 from pipeline.graph.node import Graph, Node
 from pipeline.graph.registry import Role, Section, section
 from pipeline.graph.spec import Array
+
+log = logging.getLogger(__name__)
 
 _CV_64F = 6
 
@@ -87,11 +90,18 @@ def _measure(
     overall, by_position, low, high = _Moments(), _Moments(), math.inf, -math.inf
     for split, item in [(each, item) for each in REACH[config.apply_to] for item in dataset.sets[each]]:
         try:
-            frame = frames.read(item, split)[1].astype(np.float64)
+            route, frame = frames.read(item, split)
         except DataError:
             if dataset.skips_errors:
                 continue
             raise
+        if not overall.count and np.dtype(route.final.dtype).kind in "iu":
+            log.warning(
+                "%s: [%s] measures %s data after its scaling to 0..1, but the steps below get it unscaled; "
+                "put a RangeAffineTransformation above this section",
+                *(node.place(), node.name, route.final.dtype),
+            )
+        frame = frame.astype(np.float64)
         overall.add(frame.size, frame.mean(), frame.var() * frame.size)
         low, high = min(low, frame.min()), max(high, frame.max())
         if config.mean_data or config.std_dev_data:

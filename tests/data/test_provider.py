@@ -83,7 +83,7 @@ def test_a_step_that_cannot_take_its_input_is_told_where_that_came_from(clips):
 
 def test_a_step_whose_result_would_fill_the_memory_is_refused_by_the_check(clips):
     assert "above the limit" in refusal(
-        clips, FOLDER + "[sp]\n" + step("Transformation", "Rescale", Width=30000, Height=30000)
+        clips, FOLDER + "[sp]\nSampleRange=Integer\n" + step("Transformation", "Rescale", Width=16000, Height=16000)
     )
 
 
@@ -224,6 +224,13 @@ def test_statistics_standardize_the_stimuli_of_their_set(clips):
     values = np.array(loaded(built(clips, text), Split.VALIDATION), np.float64)
 
     assert (values.mean(), values.std(ddof=1)) == pytest.approx((0, 1), abs=2e-5)
+
+
+def test_statistics_of_integer_data_are_scaled_as_in_n2d2_with_a_warning(image, caplog):
+    text = FOLDER + "[sp]\n[sp.StimuliData]\n" + affine("Transformation", "Plus", "[sp.StimuliData]_GlobalValue.maxVal")
+
+    assert np.min(loaded(built(image, text))) == pytest.approx(23 / 255, rel=1e-5)
+    assert "the steps below get it unscaled" in caplog.text
 
 
 def test_the_mean_stimulus_can_be_subtracted(clips):
