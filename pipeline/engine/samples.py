@@ -11,6 +11,7 @@ from pipeline.data.stimuli import Item, Split
 from pipeline.engine.checked import Checked
 from pipeline.engine.digest import digest
 from pipeline.engine.scheduler import Scheduler
+from pipeline.errors import DataError
 from pipeline.graph.spec import Spec
 from pipeline.model.network import Tensors
 from pipeline.quant.request import Samples
@@ -45,6 +46,11 @@ class SampleSet(_TensorSequence):
         self.split, self.items = split, items
         self._checked, self._scheduler, self._reread = checked, scheduler, reread
         self._settings = digest(checked.stimuli.settings_key(), self.split)
+        self._stamps = [0] * len(items)
+        # A tensor file is read faster than the cache, and a set that fills the cache would only push out all else.
+        size = 4 * len(items) * _values(feed.spec for feed in checked.inputs)
+        fits = scheduler.cache is not None and size <= scheduler.cache.limit // 2
+        self._worth_storing = fits and not any(item.reader.holds_tensors for item in items[:1])
 
     def __len__(self) -> int:
         return len(self.items)
@@ -53,18 +59,15 @@ class SampleSet(_TensorSequence):
         return self.items[index].name
 
     def load(self, index: int) -> Tensors:
-        def decode() -> Tensors:
-            arrays = self._checked.stimuli.load(self.items[index], self.split)
-            return {str(place): array for place, array in enumerate(arrays)}
-
         key = self._scheduler.key("stimulus", self._settings, self.fingerprints[index])
-        # A record of a tensor file is read faster from there than from a file of its own.
-        store = not self.items[index].reader.holds_tensors
-        return self._checked.feeds(list(self._scheduler.arrays(key, decode, hold=self._reread, store=store).values()))
+        arrays = self._scheduler.arrays(key, lambda: self._decode(index), hold=self._reread, store=self._worth_storing)
+        return self._checked.feeds(list(arrays.values()))
 
     @cached_property
     def fingerprints(self) -> list[str]:
         def read(batch: range) -> list[str]:
+            for index in batch:
+                self._stamps[index] = _stamp(self.items[index])
             return [self._checked.stimuli.fingerprint(self.items[index]) for index in batch]
 
         batches = self._scheduler.stream(read, _batches(len(self), _HASHING_BATCH), f"Hashing {self.split}")
@@ -91,6 +94,13 @@ class SampleSet(_TensorSequence):
         size = max(1, min(_BATCH_SAMPLES, _BATCH_VALUES // max(values, 1)))
         return _batches(len(self), 1 << (size.bit_length() - 1))  # A model's fixed batch is mostly a power of two.
 
+    def _decode(self, index: int) -> Tensors:
+        item = self.items[index]
+        arrays = self._checked.stimuli.load(item, self.split)
+        if _stamp(item) != self._stamps[index]:  # Its hash, in the manifest and in the cache's keys, would be a lie.
+            raise DataError(f"{item.path} changed during the run", fix="run again")
+        return {str(place): array for place, array in enumerate(arrays)}
+
 
 class Deferred(_TensorSequence):
     """Samples that cost something to set up, which a cached run should not pay."""
@@ -110,6 +120,13 @@ class Deferred(_TensorSequence):
 
     def load(self, index: int) -> Tensors:
         return self._samples[index]
+
+
+def _stamp(item: Item) -> int:
+    try:
+        return item.path.stat().st_mtime_ns if item.path else 0
+    except OSError:
+        return 0
 
 
 def _batches(count: int, size: int) -> list[range]:

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from pipeline.engine.cache import Cache
+from pipeline.errors import DataError
 from tests.engine.project import contents, shipped, write_model, write_tone
 
 
@@ -119,3 +120,13 @@ def test_a_tiny_cache_keeps_to_its_limit_and_changes_no_result(warm, monkeypatch
 
     assert shipped(warm.out) == before
     assert 0 < sum(file.bytes for file in Cache.from_environment().files()) <= 8192
+
+
+def test_a_file_that_changes_after_it_was_hashed_stops_the_run(project):
+    def edit_before_scoring(items, label, total):
+        if label == "Scoring Test":
+            write_tone(project.test_files[0], 500, 0)
+        return items
+
+    with pytest.raises(DataError, match=r"high/08\.wav changed during the run"):
+        project.run(progress=edit_before_scoring)
