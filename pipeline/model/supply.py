@@ -34,28 +34,36 @@ class Supply:
 
     def mismatch(self, index: int, cell: Node[Any], name: str, wanted: Shape) -> Problem:
         sample, needed = self.specs[index].shape, wanted[1:] if len(wanted) > 1 else wanted
-        given = f"{self._setting(sample)} makes stimuli of" if self.key else "the stimuli are"
+        given = f"{self._setting()} makes stimuli of" if self.key else "the stimuli are"
         aligned = (*[1] * (len(sample) - len(needed)), *needed)
-        message = f"{given} {format_shape(sample)}, but the model's input {name} takes {format_shape(aligned)}"
-        notes = [f"the model declares {format_shape(wanted)}, batch first: {cell.origin('File')}"]
+        message = f"{given} {format_shape(sample)}, but the model takes {format_shape(aligned)}"
+        notes = [f"its input {name!r} is {format_shape(wanted)}, batch first: {cell.origin('File')}"]
         if None in sample:
             notes.append("? is a size that varies from file to file")
-        if self.key != "Shape" and self.key:
-            notes.append("Size is the size after the transformations: width, height, channels, the reverse of ONNX")
+        if self.key in ("Size", "SizeX"):
+            notes.append("the size is that after the transformations: width, height, channels, the reverse of ONNX")
         return self.provider.problem(self.key, message, notes=notes, fix=self._fix(sample, needed, cell))
 
-    def _setting(self, sample: Shape) -> str:
-        return _shape_key(sample) if self.key == "Shape" else _size_key(sample)
+    def _setting(self) -> str:
+        keys = ("SizeX", "SizeY", "NbChannels") if self.key == "SizeX" else (self.key,)
+        return ", ".join(f"{key}={self.provider.text(key)}" for key in keys if self.provider.given(key))
 
     def _fix(self, sample: Shape, needed: Shape, cell: Node[Any]) -> str:
-        if len(sample) == 3 and fit((*sample[1:], sample[0]), (1, *needed)):
-            return f"the model wants channels last: write {_shape_key((*sample[1:], sample[0]))} and Layout=HWC"
-        if len(sample) == 3 and fit((sample[0], sample[2], sample[1]), (1, *needed)):
-            swap = f"or add Transpose=1 to [{cell.name}]"
-            return f"rows and columns are swapped: make the transformations yield {_size_key(needed)}, {swap}"
-        as_shape = self.key == "Shape" or len(needed) > 3 or _looks_channels_last(needed)
+        channels_last = self.provider.text("Layout").strip().upper() == "HWC"
+        if len(sample) == 3 and None not in sample:
+            first, second, third = sample
+            if channels_last and fit((third, first, second), (1, *needed)):
+                return f"the model wants channels first: write {_size_key((third, first, second))} and Layout=CHW"
+            if not channels_last and fit((second, third, first), (1, *needed)):
+                shape = f" and {_shape_key((second, third, first))}" if self.key == "Shape" else ""
+                return f"the model wants channels last: write Layout=HWC{shape}"
+            if not channels_last and fit((first, third, second), (1, *needed)):
+                swap = f"or switch Transpose in [{cell.name}]"
+                return f"rows and columns are swapped: make the transformations yield {_size_key(needed)}, {swap}"
+        wants_last = _looks_channels_last(needed)
+        as_shape = self.key == "Shape" or len(needed) > 3 or channels_last or wants_last
         setting = _shape_key(needed) if as_shape else _size_key(needed)
-        layout = " and Layout=HWC" if _looks_channels_last(needed) and not self.provider.given("Layout") else ""
+        layout = " and Layout=HWC" if wants_last and not channels_last else ""
         free = " (any number for ?)" if None in needed else ""
         return f"write {setting}{free}{layout}, with transformations that yield it"
 

@@ -209,3 +209,18 @@ def test_a_frames_size_in_the_provider_of_a_streaming_model_is_explained(desk):
     desk.save(parse_model(f"g {signature} {{ hn = Add(x, h) \n y = Neg(hn) }}"))
     desk.write(RECIPE.partition("[scores")[0] + "State=h=hn")
     assert desk.problem({"sp.Size": "4 1 1"}).fix == "remove Size: the cell cuts the frames"
+
+
+@pytest.mark.parametrize(
+    ("declared", "keys", "fix", "mended"),
+    [
+        ("N,1,8,1", {}, "write Layout=HWC", {"sp.Layout": "HWC"}),
+        ("N,1,8", {"sp.Layout": "HWC"}, "write Size=8 1 1 and Layout=CHW", {"sp.Layout": "CHW"}),
+        ("N,1,4", {}, "write Size=4 1 1", {"sp.Size": "4 1 1", "sp.Transformation-Rescale.Width": "4"}),
+    ],
+)
+def test_following_the_fix_mends_a_size_that_the_model_cannot_take(desk, declared, keys, fix, mended):
+    desk.save(parse_model(f"g (float[{declared}] x) => (float[{declared}] y) {{ y = Relu(x) }}"))
+    desk.write(RECIPE.partition("[scores")[0])
+    assert fix in desk.problem(keys).fix
+    assert desk.check(mended).network.inputs["x"].shape == (1, *map(int, declared.split(",")[1:]))
