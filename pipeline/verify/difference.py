@@ -28,7 +28,7 @@ class Difference:
     @classmethod
     def between(cls, expected: Sequence[Array], actual: Sequence[Array]) -> "Difference":
         each = [_of_sample(index, *pair) for index, pair in enumerate(zip(expected, actual, strict=True))]
-        worst = max(each, key=lambda difference: difference.max_error)
+        worst = max(each, key=lambda one: (one.max_error, 0 if one.shapes_differ else abs(float(one.expected))))
         totals = sum(one.signal for one in each), sum(one.noise for one in each), max(one.peak for one in each)
         return cls(*totals, worst.max_error, worst.sample, worst.index, worst.expected, worst.actual)
 
@@ -75,6 +75,8 @@ def _of_sample(sample: int, expected: Array, actual: Array) -> Difference:
         error = np.where(same, 0, np.where(np.isfinite(error), error, np.inf))
         signal = np.where(np.isfinite(wanted), wanted, 0)
     worst = int(error.argmax())
+    if np.isinf(error[worst]):  # The largest of the lost values tells an overflow from another fault.
+        worst = int(np.where(np.isinf(error), np.abs(signal), -1).argmax())
     index = tuple(map(int, np.unravel_index(worst, expected.shape)))
     sums = float(signal @ signal), float(error @ error), float(np.abs(signal).max()), float(error[worst])
     return Difference(*sums, sample, index, float(wanted[worst]), float(found[worst]))

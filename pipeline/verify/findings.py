@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 
 from pipeline.model.network import Tensors
+from pipeline.quant.half.ranges import LARGEST
 from pipeline.verify.difference import Difference
 
 
@@ -57,7 +58,8 @@ def describe(difference: Difference, reference: str) -> str:
         return f"its shape is {difference.actual}, where {reference} gives {difference.expected}"
     values = f"{difference.actual:.6g} at {list(difference.index)}, where {reference} gives {difference.expected:.6g}"
     if difference.is_broken:
-        return f"it gives {values}"
+        overflows = LARGEST < abs(difference.expected) < math.inf
+        return f"it gives {values}" + (f", more than the {LARGEST:g} that a half float holds" if overflows else "")
     return f"SQNR {difference.sqnr_db:.1f} dB, largest error {difference.max_error:.3g}: it gives {values}"
 
 

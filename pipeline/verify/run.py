@@ -135,7 +135,7 @@ class _Verification:
     def _check_memory(self, bench: Bench, model: Loaded) -> None:
         runtime = model.child.runtime
         known = any((finding.runtime, finding.kind) == (runtime.name, "leak") for finding in self.findings)
-        if known or not self._section.repeats or not runtime.stays_loaded:
+        if known or not self._section.repeats or not runtime.can_leak:
             return
         if lost := leak_per_run(model, bench.feeds[0], self._section.repeats):
             message = f"{runtime.name} leaks memory: with inputs of {bench.size}, it grows {lost / 1024:.1f} KiB a run"

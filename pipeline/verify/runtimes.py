@@ -38,8 +38,8 @@ class Runtime:
     reaches_inside: bool = True
     """Whether it can return inner tensors."""
     keeps_shapes: bool = True
-    stays_loaded: bool = True
-    """False where each run is a new process, which cannot leak."""
+    can_leak: bool = True
+    """False where each run is a new process, or where nothing is ever allocated."""
     interpreter: Path | None = None
 
     def missing_packages(self) -> list[str]:
@@ -86,8 +86,9 @@ RUNTIMES: dict[str, Runtime] = {
             install="install a C compiler and make",
             forms=frozenset({Form.INT8}),
             takes_any_model=False,
+            can_leak=False,
             keeps_shapes=False,
         ),
-        Runtime("command", ADAPTERS / "for_command.py", install="check the Command key", stays_loaded=False),
+        Runtime("command", ADAPTERS / "for_command.py", install="check the Command key", can_leak=False),
     )
 }

@@ -53,7 +53,7 @@ class Verify(Section):
     """The most 8-bit steps by which one quantized node's result may differ, given the same inputs."""
     repeats: Annotated[int, Field(ge=0, le=1_000_000)] = 400
     """The most runs over which memory is watched; 0 skips the leak test."""
-    timeout: Annotated[float, Field(gt=0, le=86_400)] = 60
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 120
     """The seconds after which loading or running a model counts as a hang."""
     interpreter: Path | None = None
     """For `onnxruntime-other`, a Python that has NumPy and ONNX Runtime 1.15 or later. Needs `--allow-commands`."""
@@ -159,8 +159,7 @@ class Verify(Section):
                 yield SectionError("Runtimes", message, fix="list onnxruntime first, as the reference")
 
     def _size_problems(self, network: Network) -> Iterator[SectionError]:
-        fixed = [runtime.name for runtime in self.listed_runtimes() if runtime.name == "c"]
-        if self.sizes and fixed:
+        if self.sizes and "c" in map(_base_name, self.runtimes):
             sizes = ", ".join(format_shape(spec.shape) for spec in network.inputs.values())
             yield SizeError("Sizes", f"a C export takes only {sizes}", fix="try sizes in a section without c")
         for size in self.sizes:

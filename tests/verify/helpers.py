@@ -104,7 +104,10 @@ def run(folder, *arguments, **recipe):
     return run_recipe(write_recipe(folder, **recipe), folder / "out", *arguments)
 
 
-def corpus_stimuli(corpus, case, count=12):
-    """A few of the case's calibration inputs, through its own recipe."""
+def corpus_case(corpus, case, count=12):
+    """The model, and a few of its calibration inputs through its own recipe."""
+    model = onnx.load(corpus / "models" / f"{case}.onnx")
+    rank = len(model.graph.input[0].type.tensor_type.shape.dim)
     stimuli = build_stimuli(load_recipe(ROOT / "configs" / "corpus" / f"{case}.ini", {"CORPUS": str(corpus)}).graph)
-    return np.stack([stimuli.load(item, Split.VALIDATION)[0] for item in stimuli.calibration_items(count)])
+    samples = np.stack([stimuli.load(item, Split.VALIDATION)[0] for item in stimuli.calibration_items(count)])
+    return model, samples.reshape(count, *samples.shape[1 - rank :])

@@ -3,10 +3,9 @@
 import sys
 
 import numpy as np
-import onnx
 import pytest
 
-from tests.verify.helpers import ROOT, corpus_stimuli, normal, parse, residual, run, run_recipe
+from tests.verify.helpers import ROOT, corpus_case, normal, parse, residual, run, run_recipe
 
 RUNNER = """\
 import json, pathlib, sys
@@ -17,6 +16,17 @@ listing = json.loads((inputs / "tensors.json").read_text())
 feeds = {t["name"]: np.fromfile(inputs / t["file"], t["dtype"]).reshape(t["shape"]) for t in listing["inputs"]}
 for tensor, values in zip(listing["outputs"], onnxruntime.InferenceSession(model).run(None, feeds)):
     (values * np.float32(gain)).tofile(outputs / tensor["file"])
+"""
+
+ALSO_HALF = """\
+[export.half]
+Type=ONNX
+Precision=Float16
+[verify.half]
+Export=half
+Runtimes=onnxruntime tract
+Repeats=0
+Samples=2
 """
 
 
@@ -127,11 +137,9 @@ def test_an_outside_runner_that_fails_says_how(tmp_path, script, kind, words):
     ],
 )
 def test_healthy_corpus_models_raise_no_alarm_in_int8_or_float16(tmp_path, corpus, case, runtimes):
-    half = "[export.half]\nType=ONNX\nPrecision=Float16\n[verify.half]\nExport=half\nRuntimes=onnxruntime tract\nRepeats=0\nSamples=2"
-    model = onnx.load(corpus / "models" / f"{case}.onnx")
-    stimuli = corpus_stimuli(corpus, case)
+    model, stimuli = corpus_case(corpus, case)
     keys = {"Export": "onnx", "Runtimes": f"onnxruntime tract {runtimes}", "Samples": 4}
-    result = run(tmp_path, model=model, samples=stimuli, precision="Int8", more=half, **keys)
+    result = run(tmp_path, model=model, samples=stimuli, precision="Int8", more=ALSO_HALF, **keys)
 
     assert result.status == 0
     assert result.metrics["verify"]["half"]["runtimes"]["tract"]["output_sqnr_db"] > 30

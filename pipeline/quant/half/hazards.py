@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 
-from pipeline.model.editing import all_values
+from pipeline.model.editing import all_values, attribute, constant, required
 from pipeline.quant.half.ranges import LARGEST, Range
 from pipeline.quant.half.slots import Slot, float_inputs, float_outputs, float_results, is_float32
 
@@ -17,7 +17,7 @@ _MAGNIFIED_INPUT = {"Log": 0, "Reciprocal": 0, "Sqrt": 0, "Div": 1, "BatchNormal
 
 
 def _sum_of_window(node: ir.Node, data: Range, result: Range) -> float:
-    return result.peak * math.prod(node.attributes.get_ints("kernel_shape") or ())
+    return result.peak * int(math.prod(attribute(node, "kernel_shape", ())))
 
 
 def _sum_of_all(node: ir.Node, data: Range, result: Range) -> float:
@@ -73,7 +73,7 @@ def _overflows(value: ir.Value, found: Range) -> bool:
 def _overflows_inside(node: ir.Node, ranges: Mapping[ir.Value, Range]) -> bool:
     inner_peak = _INNER_PEAK.get(node.op_type)
     data = node.inputs[0] if node.inputs else None
-    if inner_peak is None or data not in ranges:
+    if inner_peak is None or data is None or data not in ranges:
         return False
     return inner_peak(node, ranges[data], ranges.get(node.outputs[0], Range())) > _CEILING
 
@@ -95,18 +95,20 @@ def _magnified(nodes: Iterable[ir.Node], ranges: Mapping[ir.Value, Range]) -> se
     def is_guarded(value: ir.Value) -> bool:
         """Whether only a tiny constant keeps it from zero on silence, which calibration may not have held."""
         producer = value.producer()
-        guards = producer.inputs if producer and producer.op_type in {"Add", "Max", "Clip"} else ()
-        return any(guard.const_value is not None and ranges[guard].always_faint for guard in guards if guard in ranges)
+        if producer is None or producer.op_type not in {"Add", "Max", "Clip"}:
+            return False
+        guards = (guard for _, guard, _ in float_inputs(producer) if guard.const_value is not None)
+        return any(ranges[guard].always_faint for guard in guards)
 
-    read = (node.inputs[index] for node in nodes if (index := _magnified_input(node)) is not None)
+    read = (required(node, index) for node in nodes if (index := _magnified_input(node)) is not None)
     return _upstream((v for v in read if v in ranges and (is_tiny(v) or is_guarded(v))), is_tiny)
 
 
 def _magnified_input(node: ir.Node) -> int | None:
     if node.op_type != "Pow":
         return _MAGNIFIED_INPUT.get(node.op_type)
-    exponent = node.inputs[1].const_value if node.inputs[1] else None
-    return 0 if exponent is None or (exponent.numpy() < 1).any() else None
+    exponent = constant(node.inputs[1])
+    return 0 if exponent is None or (exponent < 1).any() else None
 
 
 def _sizes(nodes: Iterable[ir.Node]) -> set[ir.Value]:

@@ -43,7 +43,7 @@ def typed(model: onnx.ModelProto) -> ir.Model:
     for graph in copy.graphs():
         for value in graph.initializers.values():
             if value.const_value is not None:
-                value.dtype, value.shape = value.const_value.dtype, value.const_value.shape
+                value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape.numpy())
     for node in copy.graph.all_nodes():
         node.version = copy.opset_imports.get(node.domain)
     return copy

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 import pipeline
+from pipeline.errors import ModelError
 from pipeline.export.c import sections  # noqa: F401  Registers the type.
 from pipeline.graph.registry import Role, section_types
 from pipeline.quant.storage import load_plan
@@ -26,7 +27,10 @@ def load(model: str, feeds: dict[str, Any], outputs: list[str], options: dict[st
         raise ImportError("the export cannot be built here")
 
     def run(inputs: dict[str, Any]) -> dict[str, Any]:
-        (results,) = runner.run([inputs])
+        try:
+            (results,) = runner.run([inputs])
+        except ModelError as error:
+            raise ChildProcessError(str(error)) from error
         return {name: results[name] for name in outputs if name in results}
 
     return run

@@ -5,6 +5,8 @@ import onnx
 import onnxruntime
 import pytest
 import tract
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 from pipeline.export.half import count_casts, half_runner, to_half
@@ -13,7 +15,7 @@ from pipeline.model.network import Network
 from pipeline.model.prepare import prepare
 from pipeline.quant.half import float32_nodes
 from pipeline.quant.plan import Plan
-from tests.verify.helpers import corpus_stimuli, normal, parse, run
+from tests.verify.helpers import corpus_case, normal, parse, run
 
 CONSTANTS = {
     "matrix": normal(8, 8) / 3,
@@ -45,7 +47,8 @@ BODIES = {
     "y = MatMul(t, matrix)",
     "subgraphs": """mean = ReduceMean <keepdims = 0> (x) above = Greater(mean, low)
         y = If(above) <then_branch = a () => (float[N, 4, 8] p) { p = MatMul(x, matrix) },
-                       else_branch = b () => (float[N, 4, 8] q) { c = Constant <value_float = 2.0> () q = Mul(x, c) }>""",
+                       else_branch = b () => (float[N, 4, 8] q) { c = Constant <value_float = 2.0> ()
+                                                                  q = Mul(x, c) }>""",
 }
 
 
@@ -92,6 +95,36 @@ def test_every_constant_and_attribute_is_converted_consistently(tmp_path, body):
     simulated = [outputs["y"] for outputs in half_runner(half).run([{"x": sample[None]} for sample in samples])]
     for results in (in_tract(tmp_path / "half.onnx", samples), in_onnxruntime(half, samples), simulated):
         assert sqnr(expected, results) > 45
+
+
+NESTED = """
+g (float[1, 4, 8] x) => (float[1, 4, 8] y, float[1, 4, 8] a) {
+    a = Tanh(x)
+    b, seen = Loop(turns, "", a) <body = turn (int64 i, bool go, float[1, 4, 8] before) =>
+        (bool on, float[1, 4, 8] after, float[1, 4, 8] c) {
+            on = Identity(go) c = MatMul(before, matrix) first = Less(i, second)
+            after = If(first) <then_branch = p () => (float[1, 4, 8] d) { d = Add(c, a) },
+                               else_branch = q () => (float[1, 4, 8] e) { e = Mul(c, x) }>
+    }>
+    f = Scan(b) <num_scan_inputs = 1, body = step (float[4, 8] rows) => (float[4, 8] h) { h = MatMul(rows, matrix) }>
+    m = ReduceMean <axes = [0], keepdims = 0> (seen)
+    y = Add(f, m)
+}
+"""
+
+
+@settings(max_examples=30)
+@given(st.sets(st.sampled_from(["a", "b", "c", "after", "d", "e", "f", "h", "m", "y"])))
+def test_any_mix_of_precisions_in_nested_subgraphs_is_valid_and_right(kept):
+    model = parse(NESTED, matrix=CONSTANTS["matrix"], turns=3, second=1)
+    samples = [normal(4, 8)]
+
+    half = to_half(Plan(model, model, {}, keep_float32=tuple(kept)))
+
+    onnx.checker.check_model(half, full_check=True)
+    (simulated,) = half_runner(half).run([{"x": samples[0][None]}])
+    for results in (in_onnxruntime(half, samples), [simulated["y"]]):
+        assert sqnr(in_onnxruntime(model, samples), results) > 55
 
 
 def test_a_weight_shared_by_both_precisions_is_stored_in_both_and_not_cast():
@@ -141,7 +174,7 @@ def test_every_trap_keeps_40_db_in_tract_and_loads_in_onnxruntime(tmp_path, corp
 
 @pytest.mark.parametrize("case", ["sound1d", "kws_dscnn", "resnet8", "vww_mobilenet", "text_mobilenetv3"])
 def test_corpus_models_run_in_tract_with_only_their_boundary_casts(tmp_path, corpus, case):
-    model, samples = onnx.load(corpus / "models" / f"{case}.onnx"), corpus_stimuli(corpus, case, 8)
+    model, samples = corpus_case(corpus, case, 8)
 
     onnx.save(half := convert(model, samples), tmp_path / "half.onnx")
 
