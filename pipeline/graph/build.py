@@ -92,7 +92,9 @@ def _listed(types: Mapping[str, type[Section]]) -> str:
 
 def _unread(graph: Graph, overrides: Mapping[str, Entry]) -> list[Problem]:
     document = graph.document
-    read = named_sections(document, [document.sections[name] for name in graph.nodes])
+    # A cell's ConfigSection holds training settings, so it is not followed.
+    naming = [document.sections[node.name] for node in (*graph.of(Role.DATABASE), *graph.of(Role.PROVIDER))]
+    read = [*(document.sections[name] for name in graph.nodes), *named_sections(document, naming)]
     mark_references(document, [document.sections[GLOBAL], *read])
     names = {GLOBAL, *(section.name for section in read)}
     unread = [section for name, section in document.sections.items() if name not in names and not section.used]

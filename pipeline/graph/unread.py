@@ -22,9 +22,9 @@ _SECTION_KEYS = ("loadmore", "configsection")
 
 
 def named_sections(document: Document, readers: Iterable[RawSection]) -> list[RawSection]:
-    """`readers`, and the sections that their LoadMore and ConfigSection keys lead to."""
-    found = {reader.name: reader for reader in readers}
-    pending = list(found.values())
+    """The sections that the LoadMore and ConfigSection keys of `readers` lead to."""
+    found: dict[str, RawSection] = {}
+    pending = list(readers)
     while pending:
         reader = pending.pop()
         for entry in filter(None, map(reader.get, _SECTION_KEYS)):

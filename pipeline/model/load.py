@@ -73,6 +73,12 @@ def _parse(path: Path, content: bytes) -> onnx.ModelProto:
     if not (model.ir_version and model.opset_import and model.graph.output):
         reason = "it holds no complete graph" if content else "it is empty"
         raise ModelError(f"{path} is not an ONNX model: {reason}", fix="export or download it again")
+    nodes = [node for graph in graphs(model.graph) for node in graph.node]
+    # Protobuf hands over as bytes whatever is not UTF-8.
+    if not all(
+        isinstance(name, str) for node in nodes for name in (node.op_type, node.name, *node.input, *node.output)
+    ):
+        raise ModelError(f"{path} is damaged: a name in it is not text", fix="export or download it again")
     return model
 
 

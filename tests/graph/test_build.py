@@ -82,7 +82,9 @@ def test_a_section_that_the_result_would_depend_on_is_an_error(graph_of, section
 def test_training_sections_and_global_keys_are_accepted_with_one_notice(graph_of, caplog):
     training = ["common.config", "onnx:Conv_def", "bn.config", "sp.config", "database.unused", "solver", "conv_def"]
     sections = "".join(f"[{name}]\nType=Conv\nRate=${{UNDEFINED}}\n" for name in training)
-    graph = graph_of(sections, before="DefaultModel=Frame_CUDA\nProgramMethod(x)=Ideal")
+    graph = graph_of(
+        sections, {"onnx.ConfigSection": "common.config"}, before="DefaultModel=Frame_CUDA\nProgramMethod(x)=Ideal"
+    )
     assert graph.problems == []
     (notice,) = caplog.messages
     assert all(f"[{name}]" in notice for name in training)

@@ -16,13 +16,14 @@ _QDQ = "g (float[1,8] x) => (float[1,8] y) { q = QuantizeLinear(x, s) \n y = Deq
         (b"", "it is empty"),
         (b"hello, world", "not an ONNX model"),
         (_WHOLE[: len(_WHOLE) // 2], "cut short or damaged"),
+        (_WHOLE.replace(b"MatMul", b"Mat\xfful"), "a name in it is not text"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (b"PK\x03\x04...", "PyTorch or Keras checkpoint"),
         (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         (parse_model(_QDQ, s=np.float32(1)).SerializeToString(), "already quantized"),
         (parse_model("g (float[1] x) => (float[1] y) { y = Add(x, w) }").SerializeToString(), "nothing computes w"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_is_no_float_model_is_told_for_what_it_is(tmp_path, content, cause):
     (tmp_path / "m.onnx").write_bytes(content)
