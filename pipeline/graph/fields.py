@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import AliasChoices, ValidationError
@@ -42,8 +41,7 @@ class Key:
         return self.spellings[0]
 
 
-@cache
-def keys_of(kind: type) -> tuple[Key, ...]:
+def keys_of(kind: type[Section]) -> tuple[Key, ...]:
     fields: dict[str, FieldInfo] = getattr(kind, "__pydantic_fields__", {})
     return tuple(_key(name, info) for name, info in fields.items() if info.init is not False)
 
