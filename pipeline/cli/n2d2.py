@@ -96,5 +96,5 @@ def _copy_export(run: Path, name: str, folder: Path) -> None:
     from pipeline.engine.folder import staged, writing_to
 
     with staged(folder) as staging, writing_to(folder):
-        shutil.copytree(run / name, staging, dirs_exist_ok=True)
+        shutil.copytree(run / name, staging.path, dirs_exist_ok=True)
     click.echo(f"The export is in {folder}")

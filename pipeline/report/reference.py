@@ -49,7 +49,8 @@ def render_reference() -> str:
 
 def describe(kind: type[Section], key: Key) -> str:
     """The docstring under the key's field, in whichever base class declares it."""
-    documented = (_field_docstrings(base).get(key.field) for base in kind.__mro__ if issubclass(base, Section))
+    bases: list[type] = [base for base in kind.__mro__ if issubclass(base, Section)]
+    documented = (_field_docstrings(base).get(key.field) for base in bases)
     return next(filter(None, documented), "")
 
 
