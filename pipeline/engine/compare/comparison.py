@@ -1,5 +1,6 @@
 """What changed from A to B, and whether any of it is a regression. `comparison.json` is a Comparison."""
 
+import logging
 import math
 import statistics
 from bisect import bisect_left
@@ -26,6 +27,8 @@ ALL = "all"
 _SIZE_CLASSES = ("small", "medium", "large")
 _MOST_NAMED_SAMPLES = 3
 _ROUNDING = 1e-9
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,7 @@ def compare(before: Path, after: Path, thresholds: Thresholds) -> Comparison:
     matching = match(read_side(before), read_side(after))
     entries = {name or "the model": each for name, each in matching.pairs.items()}
     pairs = [pair for name, (old, new) in entries.items() for pair in _pairs(name, old, new)]
+    _warn_of_lost_figures(pairs)
     sized_by, classes = _size_classes(pairs)
     by_class = {name: [pair for pair, each in classes if each == name] for name in _SIZE_CLASSES}
     models = [replace(_group(pair.name, [pair]), size_class=each) for pair, each in classes]
@@ -137,6 +141,16 @@ def _unpaired_exports(entries: Mapping[str, tuple[Entry, Entry]], side: int) -> 
         own, other = pair[side].exports, pair[1 - side].exports
         if other and (len(own), len(other)) != (1, 1):
             yield from (f"{name} ({export})" for export in own if export not in other)
+
+
+def _warn_of_lost_figures(pairs: Sequence[_Pair]) -> None:
+    for key in (*SCORES, "latency"):
+        lost = [
+            pair.name for pair in pairs if getattr(pair.before, key) is not None and getattr(pair.after, key) is None
+        ]
+        if lost:
+            more = f" and {len(lost) - 1} more" if lost[1:] else ""
+            _log.warning(f"only A gives the {key} of {lost[0]}{more}, so it is not compared")
 
 
 def _size_classes(pairs: Sequence[_Pair]) -> tuple[str, list[tuple[_Pair, str]]]:

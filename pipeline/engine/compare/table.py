@@ -6,9 +6,10 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
-from pipeline.engine.compare.columns import Column, column_for, decimal_mark, is_blank, is_failure, quantity
+from pipeline.engine.compare.columns import KINDS, Column, column_for, decimal_mark, is_blank, is_failure, quantity
 from pipeline.engine.compare.side import Entry
 from pipeline.engine.latency import Latency
 from pipeline.engine.result import FLOAT
@@ -68,6 +69,11 @@ def _records(text: str, delimiter: str, path: Path) -> Iterator[_Record]:
 class _Table:
     def __init__(self, path: Path, delimiter: str, header: _Record, records: Sequence[_Record]) -> None:
         self._path, self._headers = path, header.cells
+        if records and _holds_units(records[0]):
+            units, *records = records
+            pairs = zip_longest(header.cells, units.cells[: len(header.cells)], fillvalue="")
+            self._headers = [f"{name} {unit}" if column_for(f"{name} {unit}") else name for name, unit in pairs]
+            self._headers = [name.strip() for name in self._headers]
         self._problems: list[Problem] = []
         self._columns = self._choose_columns()
         self._keys = [i for i, h in enumerate(self._headers) if not column_for(h) and not _NOT_A_KEY.fullmatch(h)]
@@ -106,7 +112,7 @@ class _Table:
         """Not a comment, a note or a line of totals."""
         first = next(filter(None, record.cells), "#")
         lone = sum(map(bool, record.cells)) == 1 and not any(record.cells[index] for index in self._columns)
-        if first.startswith("#") or (lone and " " in first):
+        if first.startswith("#") or re.fullmatch(r"```\w*|:?-{3,}:?", first) or (lone and " " in first):
             return False
         if _SUMMARY_ROW.fullmatch(first):
             _log.warning(f"{self._path}:{record.line}: the row {first!r} is taken for a summary, and left out")
@@ -158,6 +164,13 @@ class _Table:
 
     def _report(self, record: _Record, message: str, fix: str) -> None:
         self._problems.append(Problem(message, Place(str(self._path), record.line), fix=fix))
+
+
+def _holds_units(record: _Record) -> bool:
+    """Whether a row under the header has units where numbers belong."""
+    cells = [cell.strip("[]()").lower() for cell in record.cells]
+    has_unit = any(cell in kind.units and len(cell) > 1 for cell in cells for kind in KINDS) or "%" in cells
+    return has_unit and not re.search("[0-9]", "".join(cells))
 
 
 def _measurement(figures: Mapping[str, float]) -> Measurement:

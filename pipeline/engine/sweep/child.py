@@ -12,12 +12,14 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from pipeline.engine.formats import from_json, to_json
+from pipeline.engine.sweep import gate
 from pipeline.engine.sweep.order import Answer, Order
 from pipeline.engine.sweep.rows import Status
 
 _MOST_ORDERS = 500
 """A fresh process after so many bounds what any library leaks."""
 _QUOTED_BYTES = 400
+_READY = b"ready for orders\n"
 
 
 class Child:
@@ -31,7 +33,10 @@ class Child:
         self._closed = False
 
     def ask(self, order: Order) -> Answer:
-        process = self._running()
+        if self._process and (self._orders >= _MOST_ORDERS or self._process.poll() is not None):
+            self.stop()
+        process = self._process or self._start(order)
+        self._orders += 1
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):
             process.stdin.write(encode(order) + b"\n")
@@ -66,16 +71,15 @@ class Child:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)  # Its own group, with whatever the job started.
 
-    def _running(self) -> "subprocess.Popen[bytes]":
-        if self._process and (self._orders >= _MOST_ORDERS or self._process.poll() is not None):
-            self.stop()
-        with self._lock:
-            if self._closed:
-                raise InterruptedError
-            if not self._process:
+    def _start(self, order: Order) -> "subprocess.Popen[bytes]":
+        """Its imports count as work on the machine, but not against any job's timeout."""
+        with gate.sharing(order.gate_file()):
+            with self._lock:
+                if self._closed:
+                    raise InterruptedError
                 self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115  Closed with the process.
                 self._orders = 0
-                self._process = subprocess.Popen(
+                self._process = process = subprocess.Popen(
                     [sys.executable, "-P", "-m", self._module],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
@@ -83,8 +87,10 @@ class Child:
                     env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
                     start_new_session=True,
                 )
-            self._orders += 1
-            return self._process
+            assert process.stdout
+            while process.stdout.readline() not in (_READY, b""):  # An import may print.
+                pass
+        return process
 
 
 def serve(carry_out: Callable[[Order], Answer]) -> None:
@@ -100,9 +106,10 @@ def serve(carry_out: Callable[[Order], Answer]) -> None:
         os.killpg(os.getpid(), signal.SIGKILL)  # The parent is gone, and its job must not go on unseen.
 
     threading.Thread(target=listen, daemon=True).start()
+    answers.write(b"\n" + _READY)
     while True:
-        answers.write(encode(carry_out(from_json(Order, json.loads(orders.get()), "a sweep's order"))) + b"\n")
         answers.flush()
+        answers.write(encode(carry_out(from_json(Order, json.loads(orders.get()), "a sweep's order"))) + b"\n")
 
 
 def encode(message: Order | Answer) -> bytes:

@@ -7,7 +7,7 @@ frees a dead process's lock, so a crash cannot close the gate for good. Outside 
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NoReturn
@@ -49,6 +49,15 @@ def working(lock_file: Path, timeout: float = 0, patience: float = 0) -> Iterato
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             _turn = None
+
+
+@contextmanager
+def sharing(lock_file: Path) -> Iterator[None]:
+    """For work on any thread that is never timed itself, such as waiting while a process starts."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # The job meets the same fault next, and reports it.
+            fcntl.flock(stack.enter_context(lock_file.open("a+b")), fcntl.LOCK_SH)
+        yield
 
 
 @contextmanager

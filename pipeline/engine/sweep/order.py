@@ -1,10 +1,13 @@
 """What a worker is asked to do for one job, and what it answers. Both travel as JSON."""
 
+import socket
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline import __version__
+from pipeline.engine.digest import digest
 from pipeline.engine.sweep.grid import job_name
 from pipeline.engine.sweep.rows import Row, Status
 from pipeline.errors import Problem
@@ -22,8 +25,8 @@ class Order:
     sweep_folder: Path
     directory: Path
     """The caller's working directory."""
-    environment: Mapping[str, str]
-    """The caller's cache settings."""
+    cache_folder: Path
+    cache_limit: int
     cache: bool
     allow_commands: bool
     latency: bool
@@ -35,6 +38,16 @@ class Order:
     @property
     def folder(self) -> str:
         return f"{JOBS}/{job_name(self.values)}"
+
+    def gate_file(self) -> Path:
+        """One for each machine, and in the cache if possible, so that sweeps side by side also take turns."""
+        name = f".gate-{digest(socket.gethostname())[:12]}"
+        if self.cache:
+            with suppress(OSError):
+                self.cache_folder.mkdir(parents=True, exist_ok=True)
+                (self.cache_folder / name).open("ab").close()
+                return self.cache_folder / name
+        return self.sweep_folder / JOBS / name
 
     def failure(self, status: Status, reason: str) -> "Answer":
         return Answer(Row(self.values, status, reason))

@@ -2,8 +2,10 @@
 
 import json
 import threading
+import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Protocol
 
@@ -63,7 +65,8 @@ class DaskPool:
         # Given no address, Dask would start a cluster of its own; and inproc:// looks up this host's outside address.
         if not address.strip() or address.strip().startswith("inproc"):
             raise QuantiniError(f"--scheduler {address!r} names no scheduler", fix=fix)
-        self._module, self._address = module, address
+        self._module, self._address, self._id = module, address, uuid.uuid4().hex
+        self._submitted: dict[Any, Order] = {}
         try:
             self._client: Any = Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
@@ -72,12 +75,12 @@ class DaskPool:
     def answers(self, orders: Iterable[Order]) -> Iterator[tuple[Order, Answer]]:
         from distributed import as_completed
 
-        waiting, submitted = iter(orders), {}
+        waiting, submitted = iter(orders), self._submitted
         finishing = as_completed(loop=self._client.loop)
 
         def submit(count: int) -> None:
             for order in islice(waiting, count):
-                future = self._client.submit(quantini_job, self._module, encode(order), pure=False)
+                future = self._client.submit(quantini_job, self._id, self._module, encode(order), pure=False)
                 submitted[future] = order
                 finishing.add(future)
 
@@ -89,6 +92,9 @@ class DaskPool:
             submit(1)
 
     def close(self) -> None:
+        with suppress(Exception):  # The cluster may be gone.
+            self._client.cancel(list(self._submitted))
+            self._client.run(end_children, self._id, on_error="ignore", callback_timeout=_CONNECT_SECONDS)
         self._client.close()
 
     def _answer(self, future: Any, order: Order) -> Answer:
@@ -104,10 +110,15 @@ class DaskPool:
             raise QuantiniError(message, fix=fix) from error
 
 
-_of_this_thread = threading.local()
+_on_this_worker: dict[str, dict[int, Child]] = {}
+"""By sweep, then by thread: each of a Dask worker's threads keeps its Child from one task to the next."""
 
 
-def quantini_job(module: str, order: bytes) -> bytes:
-    """A Dask task. Each of a worker's threads keeps its Child from one to the next."""
-    child = vars(_of_this_thread).setdefault(module, Child(module))
+def quantini_job(sweep: str, module: str, order: bytes) -> bytes:
+    child = _on_this_worker.setdefault(sweep, {}).setdefault(threading.get_ident(), Child(module))
     return encode(child.ask(from_json(Order, json.loads(order), "a sweep's order")))
+
+
+def end_children(sweep: str) -> None:
+    for child in _on_this_worker.pop(sweep, {}).values():
+        child.interrupt()

@@ -46,10 +46,10 @@ class _Receipt:
 def carry_out(order: Order, render: Render) -> Answer:
     if fault := _unfit_worker(order):
         return Answer(None, wrong_call=(fault,))
-    os.environ.update(order.environment)
+    os.environ.update(QUANTINI_CACHE=str(order.cache_folder), QUANTINI_CACHE_LIMIT=str(order.cache_limit))
     try:
         os.chdir(order.directory)
-        with gate.working(_gate_file(order), order.timeout, order.patience):
+        with gate.working(order.gate_file(), order.timeout, order.patience):
             return _run_unless_done(order, render)
     except gate.Crowded:
         return Answer(None)
@@ -109,18 +109,6 @@ def _finished(folder: Path, key: str) -> Row | None:
         if (folder / METRICS.file).is_file() and all(file_digest(folder / name) == outputs[name] for name in outputs):
             return from_json(_Receipt, content, path).row
     return None
-
-
-def _gate_file(order: Order) -> Path:
-    """One for each machine, and in the cache if possible, so that sweeps side by side also take turns."""
-    name = f".gate-{digest(socket.gethostname())[:12]}"
-    cache = Cache.from_environment().folder
-    if order.cache:
-        with suppress(OSError):
-            cache.mkdir(parents=True, exist_ok=True)
-            (cache / name).touch()
-            return cache / name
-    return order.sweep_folder / JOBS / name
 
 
 def _unfit_worker(order: Order) -> Problem | None:

@@ -67,15 +67,16 @@ def error_by_layer(tensors: Sequence[Mapping[str, Any]], marked: Collection[str]
         return None
     y_axis = linear_axis([0, 10, *(sqnr for *_, sqnr in measured if abs(sqnr) < INFINITE_DB)], "SQNR, dB")
     named = len(measured) <= 70
-    x_axis = Axis(0, max(len(measured), 12), title="" if named else "tensors in running order")
+    x_axis = Axis(0, len(measured), title="" if named else "tensors in running order")
     plot = Plot("SQNR at each tensor", x_axis, y_axis, WIDE, 290, foot=84 if named else 30)
+    half = min(0.36, len(measured) / 50)
     for index, (name, operator, sqnr) in enumerate(measured):
-        (left, top), (right, base) = plot.at(index + 0.14, sqnr), plot.at(index + 0.86, 0)
-        style, tip = "fill bad" if name in marked else "fill s1", f"{name} ({operator}): {decibels(sqnr)}"
+        (left, top), (right, base) = plot.at(index + 0.5 - half, sqnr), plot.at(index + 0.5 + half, 0)
+        style, tip = "fill s3" if name in marked else "fill s1", f"{name} ({operator}): {decibels(sqnr)}"
         plot.box(left, min(top, base), max(right - left, 0.5), max(abs(base - top), 1), style, tip, 2)
         if named:
             turned = f"translate({(left + right) / 2 + 3:.1f} {plot.bottom + 12:.1f}) rotate(-45)"
-            plot.add("text", "small end", shorten(name, 16), tip, transform=turned)
+            plot.add("text", "small end", shorten(name.removesuffix("_output_0"), 16), tip, transform=turned)
     return plot
 
 

@@ -12,6 +12,7 @@ _COLUMNS = 5
 _BOX_WIDTH, _BOX_HEIGHT = 146, 50
 _PITCH_X, _PITCH_Y = 232, 58
 _MARGIN, _LANE = 22, 18
+_TITLE = 17
 
 
 def draw_graph(nodes: Sequence[GraphNode]) -> Drawing:
@@ -61,12 +62,17 @@ def _edge(drawing: Drawing, source: tuple[float, float], target: tuple[float, fl
     drawing.line([(x1 - 6, y1 - 4), (x1 - 1, y1), (x1 - 6, y1 + 4)], "edge")
 
 
+def _title(section: str) -> str:
+    brief = section.replace("Transformation", "\N{HORIZONTAL ELLIPSIS}") if len(section) > _TITLE else section
+    return shorten(brief, _TITLE)
+
+
 def _node(drawing: Drawing, node: GraphNode, x: float, y: float) -> None:
     tip = f"[{node.section}] {node.description} {node.size}"
     description = textwrap.wrap(node.description, 23, max_lines=2, placeholder="\N{HORIZONTAL ELLIPSIS}")
     drawing.box(x, y, _BOX_WIDTH, _BOX_HEIGHT, "node final" if node.section.startswith("export") else "node", tip, 7)
     top = y + 28 - 6 * len(description)
-    drawing.text(x + 9, top, shorten(node.section, 18), "strong", tip)
+    drawing.text(x + 9, top, _title(node.section), "strong", tip)
     for index, line in enumerate(description):
         drawing.text(x + 9, top + 14 + 11 * index, line, "small", tip)
     shape, _, rest = node.size.partition(" ")

@@ -16,6 +16,8 @@ from pipeline.errors import DataError
         b"Bench results;;\n\nname;avg latency;macro-F1\nnet;1.234,5;0,875\nTotal;1.234,5;\n",
         "model\tTime (\N{MICRO SIGN}s)\tf1\nnet\t1\N{NO-BREAK SPACE}234\N{NO-BREAK SPACE}500\t.875".encode("utf-16"),
         b"# from the phone\nmodel, latencyMs, f1, notes\n net , 1.2345 s , 8.75e-1\nmodel, latencyMs, f1, notes\n",
+        b"model,latency,f1\n,[s],%\nnet,1.2345,87.5\n",
+        b"```\n| model | ms | f1 |\n|---|---:|---|\n| net | 1234.5 | 0.875 |\n```\n",
         b",model,runtime,runtime_ms,f1,status\n0,net,dsp,1234.5,0.875,ok\n",
     ],
 )

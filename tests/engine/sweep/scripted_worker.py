@@ -21,7 +21,7 @@ def carry_out(order):
             log.write(f"{kind} {action} {start} {time.monotonic()}\n")
 
     try:
-        with gate.working(folder / "gate", order.timeout, min(order.patience, 0.1)):
+        with gate.working(order.gate_file(), order.timeout, min(order.patience, 0.1)):
             print("noise on stdout", flush=True)
             if action == "segfault":
                 os.kill(os.getpid(), signal.SIGSEGV)

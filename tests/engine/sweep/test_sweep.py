@@ -35,10 +35,10 @@ def receipts(folder):
     return {path: path.stat().st_mtime_ns for path in folder.glob("jobs/*/job.json")}
 
 
-def wait_for(condition, process):
+def wait_for(condition, process=None):
     deadline = time.monotonic() + 240
     while not condition():
-        assert process.poll() is None and time.monotonic() < deadline
+        assert (process is None or process.poll() is None) and time.monotonic() < deadline
         time.sleep(0.01)
 
 
@@ -104,7 +104,7 @@ def test_a_sweep_compared_with_itself_passes(swept, other, tmp_path):
 
 
 def test_a_killed_dask_worker_loses_no_row_and_the_bytes_are_the_local_ones(swept):
-    distributed = pytest.importorskip("distributed")
+    distributed, psutil = pytest.importorskip("distributed"), pytest.importorskip("psutil")
     project = swept[0]
     local, remote = project.root / "local", project.root / "cluster"
     loopback = {"host": "127.0.0.1", "dashboard_address": None, "processes": True, "threads_per_worker": 1}
@@ -120,6 +120,8 @@ def test_a_killed_dask_worker_loses_no_row_and_the_bytes_are_the_local_ones(swep
             finally:
                 process.kill()
         assert nanny.pid != victim
+        helpers = psutil.Process(nanny.pid).children()
+        wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in helpers))
 
     assert 0 < len(finished) < 6 and finished.items() <= receipts(remote).items()
     for name in ("results.csv", "results.json", "results.html"):
@@ -134,7 +136,9 @@ def job(project, monkeypatch):
     monkeypatch.chdir(project.root)
     (project.out / "jobs").mkdir(parents=True)
     fixed = {"recipe": project.recipe, "sweep_folder": project.out, "directory": project.root, "plugins": ()}
-    fixed |= {"overrides": {}, "environment": {}, "cache": True, "allow_commands": False, "timeout": 0, "patience": 0}
+    fixed |= {"overrides": {}, "cache": True, "allow_commands": False, "timeout": 0, "patience": 0}
+    fixed |= {"cache_folder": project.root / "cache", "cache_limit": 1 << 30}
+    monkeypatch.setenv("QUANTINI_CACHE_LIMIT", "1GiB")  # So that the job's own setting is undone afterwards.
     handler = signal.getsignal(signal.SIGALRM)
     yield lambda values, **more: carry_out(Order(values=values, latency=True, **fixed | more), lambda result: "")
     signal.signal(signal.SIGALRM, handler)
