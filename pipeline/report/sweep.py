@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pipeline.engine.folder import staged, writing_to
+from pipeline.engine.folder import staged
 from pipeline.engine.formats import json_bytes
 from pipeline.engine.result import FLOAT
 from pipeline.engine.sweep.rows import RESULTS, Measurement, Status, SweepResult
@@ -28,9 +28,9 @@ def write_sweep(result: SweepResult, folder: Path) -> None:
 
 
 def write_files(files: dict[str, bytes], folder: Path) -> None:
-    with staged(folder) as staging, writing_to(folder):
+    with staged(folder) as staging:
         for name, content in files.items():
-            (staging / name).write_bytes(content)
+            staging.write(name, content)
 
 
 def csv_bytes(records: Iterable[Sequence[object]]) -> bytes:

@@ -106,7 +106,9 @@ def _bars(groups: Sequence[Group], figure: _Figure, width: int = 520) -> Plot | 
             plot.box(left, min(top, base), right - left, abs(base - top), f"fill {style}", tip, 2)
             plot.legend[side] = style
             if not turned:
-                plot.text((left + right) / 2, min(top, base) - 4, figure.spell(value), "small middle")
+                plot.text(
+                    (left + right) / 2, min(top, base) - 4, figure.spell(value).removesuffix(" dB"), "small middle"
+                )
     return plot
 
 
@@ -133,7 +135,7 @@ def _frame(names: Sequence[str], y_axis: Axis, width: int) -> tuple[Plot, bool]:
     turned = width / slots < 100
     plot = Plot(y_axis.title, Axis(0, slots), y_axis, width, 290 if turned else 230, foot=90 if turned else 26)
     for index, name in enumerate(names):
-        x, label = plot.at(index + 0.5, 0)[0], shorten(name.rpartition("/")[2], 18)
+        x, label = plot.at(index + 0.5, 0)[0], shorten(name.rpartition("/")[2].replace(".onnx", ""), 18)
         if turned:
             plot.add("text", "small end", label, name, transform=f"translate({x:.1f} {plot.bottom + 12}) rotate(-45)")
         else:

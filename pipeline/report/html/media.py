@@ -97,7 +97,7 @@ def _colours(values: Array) -> Array:
         plane = (plane.T if len(plane) > plane.shape[1] else plane)[::-1]
         image = np.dstack([np.interp(plane, np.linspace(0, 1, len(_HEAT)), channel) for channel in _HEAT.T])
     rows, columns = (-(-each // _PIXELS) for each in image.shape[:2])
-    return image[::rows, ::columns].astype(np.uint8)
+    return np.asarray(image[::rows, ::columns], np.uint8)
 
 
 def _png(rgb: Array) -> str:
