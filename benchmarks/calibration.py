@@ -144,8 +144,9 @@ def memory(bench):
 
 def unchanged(bench):
     for case in (case for case in ("kws_dscnn", "resnet18") if case in bench.cases):
-        first = bench.run(case, "quantization.Effort=Fast")
-        [again] = bench.interleaved(partial(bench.run, case, "quantization.Effort=Fast", cold=False), rounds=3)
+        settings = "quantization.Effort=Fast", "database.Validation=0.8", f"calibration.Samples={FEW}"
+        first = bench.run(case, *settings)
+        [again] = bench.interleaved(partial(bench.run, case, *settings, cold=False), rounds=3)
         cells = f"{again.seconds:.2f} s", f"the first run: {first.seconds:.1f} s", ""
         yield Row(f"`{case}` again, unchanged", *cells, "2 s", again.seconds < 2)
 

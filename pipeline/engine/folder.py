@@ -5,6 +5,7 @@ into place; if the process dies between those, the next one to open the folder f
 tells our files from the user's: ours are replaced, and theirs are set aside.
 """
 
+import filecmp
 import itertools
 import logging
 import os
@@ -26,17 +27,34 @@ _COMMITTED = ".quantini-committed"
 logger = logging.getLogger(__name__)
 
 
+class Staging:
+    """Where new results gather. A file may not change once it has been hashed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._hashes: dict[str, str] = {}
+
+    def write(self, name: str, content: bytes | memoryview, sha256: str = "") -> None:
+        with writing_to(self.path.parent):
+            (self.path / name).write_bytes(content)
+        self._hashes[name] = sha256
+
+    def hashes(self) -> dict[str, str]:
+        self._hashes = {name: self._hashes.get(name) or file_digest(path) for name, path in files_in(self.path).items()}
+        return dict(self._hashes)
+
+
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
+def staged(folder: Path) -> Iterator[Staging]:
     """An empty folder, whose files move into `folder` if the block ends without an error."""
     new_folders = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
     try:
         with ExitStack() as stack:
             with writing_to(folder):
-                staging = _open_staging(folder, stack)
+                staging = Staging(_open_staging(folder, stack))
             yield staging
             with writing_to(folder), _locked(folder):
-                _commit(staging, folder)
+                _commit(staging.path, staging.hashes(), folder)
     except BaseException:
         for path in new_folders:
             with suppress(OSError):
@@ -76,9 +94,8 @@ def _open_staging(folder: Path, stack: ExitStack) -> Path:
     return staging
 
 
-def _commit(staging: Path, folder: Path) -> None:
+def _commit(staging: Path, fresh: dict[str, str], folder: Path) -> None:
     _install(folder)
-    fresh = {name: file_digest(path) for name, path in files_in(staging).items()}
     rewritten = _tops(fresh)
     others = {name: sha for name, sha in _read_ledger(folder).items() if _top(name) not in rewritten}
     others = {name: sha for name, sha in others.items() if (folder / name).is_file()}
@@ -100,9 +117,9 @@ def _install(folder: Path) -> None:
         before, after = _read_ledger(folder), _read_ledger(committed)
         moves = {name: path for name, path in files_in(committed).items() if name in after}
         # All the slow work comes first, so that old and new files stand side by side only while renames run.
-        outdated = [name for name in before if name not in after and _holds(folder / name, before[name])]
-        for name in moves:
-            _clear_the_way(folder, name, (before.get(name), after[name]))
+        outdated = [name for name in before if name not in after and _is_ours(folder / name, before[name])]
+        for name, path in moves.items():
+            _clear_the_way(folder, name, path, before.get(name))
         for name, path in moves.items():
             path.replace(folder / name)
         for name in outdated:
@@ -111,17 +128,20 @@ def _install(folder: Path) -> None:
     shutil.rmtree(committed, ignore_errors=True)
 
 
-def _clear_the_way(folder: Path, name: str, ours: tuple[str | None, str]) -> None:
+def _clear_the_way(folder: Path, name: str, replacement: Path, sha256: str | None) -> None:
     for parent in reversed(PurePosixPath(name).parents[:-1]):
         if os.path.lexists(folder / parent) and not (folder / parent).is_dir():
             _set_aside(folder / parent)
         (folder / parent).mkdir(exist_ok=True)
-    if os.path.lexists(folder / name) and not _holds(folder / name, *ours):
+    if os.path.lexists(folder / name) and not _is_ours(folder / name, sha256, replacement):
         _set_aside(folder / name)
 
 
-def _holds(path: Path, *hashes: str | None) -> bool:
-    return path.is_file() and not path.is_symlink() and os.access(path, os.R_OK) and file_digest(path) in hashes
+def _is_ours(path: Path, sha256: str | None, replacement: Path | None = None) -> bool:
+    """Whether nothing is lost with the file: it is as we wrote it, or equal to its replacement."""
+    if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    return bool(replacement and filecmp.cmp(path, replacement, shallow=False)) or file_digest(path) == sha256
 
 
 def _set_aside(path: Path) -> None:

@@ -1,14 +1,16 @@
 """Hands the quantizer its samples, cache and evaluator, and keeps the plan that comes back."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 from pipeline.engine.cache import Entry
+from pipeline.engine.folder import Staging
 from pipeline.engine.formats import from_json, to_json
 from pipeline.engine.job import Job
 from pipeline.engine.scheduler import Product
-from pipeline.engine.stored import PLAN_FILE, ExportSettings, save_settings
+from pipeline.engine.stored import EXPORTS_FILE, PLAN_FILE, ExportSettings, save_settings
 from pipeline.export.base import Context
 from pipeline.model.network import Tensors
 from pipeline.quant.plan import Plan
@@ -29,18 +31,14 @@ class Planning:
         budgets = (job.panel_key, job.calibration.labelled_key) if job.panel.has_budget else None
         self.task = job.scheduler.task("plan", self.samples_key, settings, budgets, compute=self._quantize)
 
-    @property
-    def stored(self) -> bytes | memoryview:
-        return self.task.product.files[PLAN_FILE]
-
     @cached_property
     def plan(self) -> Plan:
         """Always read back from its stored form, so that a fresh, a cached and a stored plan export alike."""
-        return load_plan(bytes(self.stored))
+        return load_plan(bytes(self.task.product.files[PLAN_FILE]))
 
     @cached_property
     def findings(self) -> Findings:
-        return from_json(Findings, self.task.product.facts, "the quantizer's findings")
+        return from_json(Findings, self.task.product.facts["findings"], "the quantizer's findings")
 
     @cached_property
     def context(self) -> Context:
@@ -48,9 +46,10 @@ class Planning:
         examples = scheduler.samples(scheduler.key("examples", self.samples_key), self._pick_examples)
         return replace(self._job.checked.context, examples=tuple(examples))
 
-    def stored_settings(self) -> bytes:
+    def store(self, staging: Staging) -> None:
+        staging.write(PLAN_FILE, self.task.product.files[PLAN_FILE], self.task.product.facts["sha256"])
         exports = {name: node.config for name, node in self._job.checked.exports.items()}
-        return save_settings(ExportSettings(exports, self.context))
+        staging.write(EXPORTS_FILE, save_settings(ExportSettings(exports, self.context)))
 
     def _pick_examples(self) -> list[Tensors]:
         samples = self._job.calibration_inferences
@@ -74,7 +73,9 @@ class Planning:
             jobs=job.scheduler.jobs,
         )
         outcome = quantize(request)
-        return Product(to_json(Findings, outcome.findings), {PLAN_FILE: save_plan(outcome.plan)})
+        stored = save_plan(outcome.plan)
+        facts = {"findings": to_json(Findings, outcome.findings), "sha256": hashlib.sha256(stored).hexdigest()}
+        return Product(facts, {PLAN_FILE: stored})
 
     def _statistics(self, key: str, compute: Callable[[], Entry]) -> Entry:
         scheduler = self._job.scheduler

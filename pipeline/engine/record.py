@@ -1,10 +1,11 @@
 """Describes a run's inputs: for the manifest, and for the result."""
 
 import platform
+from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.engine.checked import Checked
-from pipeline.engine.digest import file_digest, files_in
+from pipeline.engine.digest import file_digest
 from pipeline.engine.environment import cpu_features, optional_versions, versions
 from pipeline.engine.formats import plain
 from pipeline.engine.job import Job
@@ -15,7 +16,7 @@ from pipeline.engine.samples import SampleSet
 from pipeline.graph.registry import Role
 
 
-def manifest_of(job: Job, outputs: Path) -> Manifest:
+def manifest_of(job: Job, outputs: Mapping[str, str]) -> Manifest:
     checked, data = job.checked, data_summary(job)
     cells = {f"[{section}]": file_digest(path) for section, path in model_files(checked).items()}
     plugins = {f"plug-in {each.name}": each.fingerprint for each in checked.recipe.plugins}
@@ -30,7 +31,7 @@ def manifest_of(job: Job, outputs: Path) -> Manifest:
             _hashes(job.calibration),
             _hashes(job.scored),
         ),
-        outputs={name: file_digest(path) for name, path in files_in(outputs).items()},
+        outputs=outputs,
         versions=versions() | optional_versions() | plugins,
         cpu={"name": cpu_name(), "machine": platform.machine(), "features": list(cpu_features())},
     )

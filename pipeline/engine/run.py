@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from pipeline.engine.cache import Cache
 from pipeline.engine.environment import requirements
 from pipeline.engine.exhibits import exhibits
 from pipeline.engine.exporting import Export
-from pipeline.engine.folder import staged, writing_to
+from pipeline.engine.folder import Staging, staged, writing_to
 from pipeline.engine.formats import json_bytes
 from pipeline.engine.job import Job
 from pipeline.engine.locked import check_lock
@@ -53,23 +53,24 @@ def run_recipe(recipe: Recipe, options: Options) -> RunResult:
         with staged(target) as staging:
             result, manifest = _export_and_measure(job, staging, options.latency)
             result = replace(_against_lock(result, locked, manifest), notices=tuple(notices))
-            files = _records(result, manifest)
+            staging.write(METRICS.file, json_bytes(without_clips(result).to_json()))
+            staging.write(MANIFEST.file, json_bytes(manifest.to_json()))
+            staging.write(_REQUIREMENTS_FILE, requirements().encode())
             if folder and options.render:
-                files[_REPORT_FILE] = _report(job, result, options.render)
-            _write(staging, files)
+                staging.write(_REPORT_FILE, _report(job, result, options.render))
     return replace(without_clips(result), folder=folder)
 
 
-def _export_and_measure(job: Job, staging: Path, timing: Timing) -> tuple[RunResult, Manifest]:
+def _export_and_measure(job: Job, staging: Staging, timing: Timing) -> tuple[RunResult, Manifest]:
     planning = Planning(job)
-    _write(staging, {PLAN_FILE: planning.stored, EXPORTS_FILE: planning.stored_settings()})
+    planning.store(staging)
     with ExitStack() as loaded:
-        with writing_to(staging.parent):
-            exports = {name: Export(name, job, planning, staging, loaded) for name in job.checked.exports}
+        with writing_to(staging.path.parent):
+            exports = {name: Export(name, job, planning, staging.path, loaded) for name in job.checked.exports}
             for export in job.scheduler.progress(exports.values(), "Exporting", len(exports)):
                 export.write()
-        manifest = manifest_of(job, staging)
-        return measure_all(job, planning, exports, staging, timing), manifest
+        manifest = manifest_of(job, staging.hashes())
+        return measure_all(job, planning, exports, staging.path, timing), manifest
 
 
 def _scheduler(recipe: Recipe, options: Options, cleanup: ExitStack) -> Scheduler:
@@ -101,14 +102,6 @@ def _against_lock(result: RunResult, locked: Manifest | None, manifest: Manifest
     return replace(result, failures=(*result.failures, *failures), reproduced=not failures)
 
 
-def _records(result: RunResult, manifest: Manifest) -> dict[str, bytes | memoryview]:
-    return {
-        METRICS.file: json_bytes(without_clips(result).to_json()),
-        MANIFEST.file: json_bytes(manifest.to_json()),
-        _REQUIREMENTS_FILE: requirements().encode(),
-    }
-
-
 def _report(job: Job, result: RunResult, render: Callable[[RunResult], str]) -> bytes | memoryview:
     def draw() -> Product:
         page = render(replace(result, exhibits=exhibits(job, result)))
@@ -116,12 +109,6 @@ def _report(job: Job, result: RunResult, render: Callable[[RunResult], str]) -> 
 
     shown = json_bytes(result.to_json()), job.scored.labelled_key
     return job.scheduler.task("report", shown, compute=draw).product.files[_REPORT_FILE]
-
-
-def _write(staging: Path, files: Mapping[str, bytes | memoryview]) -> None:
-    with writing_to(staging.parent):
-        for name, content in files.items():
-            (staging / name).write_bytes(content)
 
 
 @contextmanager

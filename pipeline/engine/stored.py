@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.engine.catalog import load_catalog
-from pipeline.engine.digest import file_digest, files_in
+from pipeline.engine.digest import file_digest
 from pipeline.engine.folder import is_inside, recover, staged, writing_to
 from pipeline.engine.manifest import MANIFEST, Manifest, read_manifest
 from pipeline.errors import DataError
@@ -49,8 +49,8 @@ def export_again(run: Path, out: Path) -> Rebuilt:
         settings = _archive().unpack(_read(run, EXPORTS_FILE, manifest), run / EXPORTS_FILE, Path(scratch))
         for name, exporter in settings.exports.items():
             with writing_to(out):
-                exporter.write(plan, settings.context, export_folder(staging, name))
-        written = {name: file_digest(path) for name, path in files_in(staging).items()}
+                exporter.write(plan, settings.context, export_folder(staging.path, name))
+        written = staging.hashes()
     files = {name: tuple(file for file in written if file.startswith(f"{name}/")) for name in settings.exports}
     expected = {name: sha for name, sha in manifest.outputs.items() if name not in (PLAN_FILE, EXPORTS_FILE)}
     return Rebuilt(files, tuple(name for name in expected | written if expected.get(name) != written.get(name)))

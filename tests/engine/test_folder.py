@@ -20,7 +20,7 @@ def fill(folder, files):
 
 def publish(folder, files):
     with staged(folder) as staging:
-        fill(staging, files)
+        fill(staging.path, files)
 
 
 def visible(folder):
@@ -74,7 +74,7 @@ def test_a_failure_leaves_no_trace(tmp_path):
 
     for folder in tmp_path / "old", tmp_path / "new/deep":
         with pytest.raises(KeyboardInterrupt), staged(folder) as staging:
-            fill(staging, NEW)
+            fill(staging.path, NEW)
             raise KeyboardInterrupt
 
     assert sorted(tmp_path.rglob("*")) == before
@@ -110,7 +110,7 @@ def test_a_run_clears_abandoned_staging_but_not_that_of_a_live_run(tmp_path):
     fill(tmp_path, {".quantini-staging-dead/model.c": "half"})
 
     with staged(tmp_path) as staging:
-        fill(staging, NEW)
+        fill(staging.path, NEW)
         publish(tmp_path, OLD)
 
     assert visible(tmp_path) == NEW
