@@ -41,6 +41,10 @@ class Session:
         self.outputs: list[str] = [value.name for value in self._session.get_outputs()]
         self._leading = {value.name: value.shape[0] for value in self._session.get_inputs() if value.shape}
 
+    def output_types(self) -> dict[str, str]:
+        """As ONNX writes them, such as `tensor(float)`."""
+        return {value.name: value.type for value in self._session.get_outputs()}
+
     def call(self, feeds: Tensors) -> Tensors:
         """One inference on tensors that already have the model's batch size."""
         try:

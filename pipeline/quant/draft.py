@@ -41,6 +41,8 @@ class Draft:
     """For each layer, the mean of each input channel."""
     equalized: int = 0
     """How many sets of channels were rescaled."""
+    tuned: int = 0
+    """How many ranges were moved for the sake of the outputs."""
     splits: frozenset[str] = frozenset()
     """The groups that their layers read twice."""
 

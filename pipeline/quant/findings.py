@@ -13,34 +13,36 @@ from pipeline.model.session import Session
 from pipeline.quant.chunks import Chunks
 from pipeline.quant.draft import Draft
 from pipeline.quant.placement import Group, float_operators
-from pipeline.quant.plan import Plan
+from pipeline.quant.plan import DOMAIN, Plan
 from pipeline.quant.qdq import qdq_model
 from pipeline.quant.request import Findings, Lift, TensorReport
 from pipeline.quant.saturation import saturated
+from pipeline.quant.settings import Effort
 from pipeline.quant.tuning import by_own_error, output_errors
 
 _BINS = 64
 _NAMED_WORST = 5
 _POOR_DB = 20.0
-_REPORT_WORK = 5e9
-_DIAGNOSIS_WORK = 2e11
+_REPORT_WORK = 1e9
+_DIAGNOSIS_WORK = 5e10
 
 
-def describe(
-    draft: Draft, plan: Plan, chunks: Chunks, methods: Sequence[str], lifts: Sequence[Lift], ranking: Sequence[str]
-) -> Findings:
+def describe(draft: Draft, plan: Plan, chunks: Chunks, lifts: Sequence[Lift], ranking: Sequence[str]) -> Findings:
     """`ranking` lists groups by their measured error at the outputs, as far as that is known."""
     groups = [group for group in draft.placement.groups if _planned_name(group, plan)]
     outputs = [name_of(value) for value in draft.model.graph.outputs]
     names = [name_of(group.members[0]) for group in groups if group.members[0].producer()]
     sqnr = _sqnr(draft, plan, [*names, *outputs], chunks.within(_REPORT_WORK, 2, 16))
-    if len(ranking) < len(draft.placement.groups) and min(sqnr.get(name, np.inf) for name in outputs) < _POOR_DB:
-        ranking = list(output_errors(draft, chunks.within(_REPORT_WORK, 2, 16), _DIAGNOSIS_WORK))
+    if (
+        len(ranking) + len(draft.splits) < len(draft.placement.groups)
+        and min(sqnr.get(name, np.inf) for name in outputs) < _POOR_DB
+    ):
+        ranking = list(output_errors(draft, chunks.within(_REPORT_WORK, 4, 16), _DIAGNOSIS_WORK))
     by_name = {group.name: group for group in groups}
     worst = dict.fromkeys([*ranking, *(group.name for group in by_own_error(draft))])
     int8_layers, others = _count_layers(plan)
     return Findings(
-        methods=tuple(methods),
+        methods=_methods(draft, plan),
         tensors=tuple(_report(draft, plan, group, sqnr.get(group.name)) for group in groups),
         lifts=tuple(lifts),
         float_operators=tuple(dict.fromkeys([*others, *float_operators(draft.placement)])),
@@ -48,6 +50,20 @@ def describe(
         int8_layers=int8_layers,
         layers=int8_layers + len(others),
     )
+
+
+def _methods(draft: Draft, plan: Plan) -> tuple[str, ...]:
+    full = draft.request.quantization.effort is Effort.FULL
+    applied = {
+        f"{draft.request.calibration.method} ranges": True,
+        f"{draft.tuned} of them tuned at the output": draft.tuned,
+        "channel equalization": draft.equalized,
+        "input splitting": any(node.domain == DOMAIN for node in plan.model.graph.node),
+        "layer-wise refit": full,
+        "Hessian-aware rounding": full,
+        "bias correction": True,
+    }
+    return tuple(method for method, used in applied.items() if used)
 
 
 def user_name(group: Group) -> str:

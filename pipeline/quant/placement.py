@@ -182,16 +182,12 @@ def float_operators(placement: Placement) -> list[str]:
         if (node not in placement.integer_nodes or kind is Kind.FLOAT)
         and node.domain != DOMAIN
         and kind not in (Kind.KEEPING, Kind.MEASURING)
-        and any(value.dtype in (ir.DataType.FLOAT, None) for value in node.outputs)
+        and any(value.dtype == ir.DataType.FLOAT for value in node.outputs)
     ]
 
 
 def _is_activation(value: ir.Value) -> bool:
-    if value.const_value is not None:
-        return False
-    # ONNX cannot infer past an unknown operator, but a layer's float32 weights tell what it reads and writes.
-    touching = (*value.consumers(), value.producer())
-    return value.dtype == ir.DataType.FLOAT or (value.dtype is None and any(n and Linear.of(n) for n in touching))
+    return value.const_value is None and value.dtype == ir.DataType.FLOAT
 
 
 def _is_parameter(value: ir.Value) -> bool:

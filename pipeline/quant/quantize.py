@@ -8,29 +8,25 @@ from threadpoolctl import threadpool_limits
 
 from pipeline.errors import DataError
 from pipeline.model.editing import name_of, node_key, origins
-from pipeline.model.extract import any_batch
 from pipeline.model.prepare import prepare
 from pipeline.quant.assemble import assemble
 from pipeline.quant.budget import meet_budgets
 from pipeline.quant.chunks import Chunks, plan_chunks
-from pipeline.quant.deviation import Meter
 from pipeline.quant.draft import Draft, make_draft
 from pipeline.quant.findings import describe, user_name
 from pipeline.quant.lifts import Lifts, from_overrides, matches
-from pipeline.quant.plan import DOMAIN, Plan
+from pipeline.quant.plan import Plan
 from pipeline.quant.preflight import check_request, outline
-from pipeline.quant.qdq import qdq_model
 from pipeline.quant.request import Findings, Lift, Outcome, Request
 from pipeline.quant.settings import Effort, Method, Precision
 from pipeline.quant.split import splittable_inputs
-from pipeline.quant.tuning import inputs_worth_splitting, output_errors, tune_ranges
+from pipeline.quant.tuning import equalization_hurts, inputs_worth_splitting, output_errors, total_error, tune_ranges
+from pipeline.quant.weights import require_finite_weights
 
 __all__ = ["check_request", "outline", "quantize"]
 
 _PILOT_SAMPLES = 32
 _FITTING_WORK = 1.2e11  # Multiply-adds in one pass over the samples that layers are fitted to.
-_JUDGING_WORK = 2e10
-_CLEARLY_WORSE = 1.25
 
 
 def quantize(request: Request) -> Outcome:
@@ -51,48 +47,45 @@ def quantize(request: Request) -> Outcome:
 
 
 def _to_integers(request: Request, source: onnx.ModelProto) -> Outcome:
-    chunks = plan_chunks(ir.serde.deserialize_model(source), request)
-    full = request.quantization.effort is Effort.FULL
+    model = ir.serde.deserialize_model(source)
+    require_finite_weights(model)
+    chunks = plan_chunks(model, request)
     fitting = chunks.within(_FITTING_WORK, 48, 1024)
-    pilot = fitting.seen() if full else chunks.first(_PILOT_SAMPLES)
-    draft = make_draft(request, source, pilot, chunks, equalize=request.quantization.equalize)
-    methods = [f"{request.calibration.method} ranges", "bias correction"]
-    if full and draft.equalized and _equalization_hurts(draft, fitting):
-        draft = make_draft(request, source, pilot, chunks, equalize=False)
-    if draft.equalized:
-        methods.append(f"equalization of {draft.equalized} sets of channels")
-    draft = replace(draft, splits=_splits(draft, fitting))
-    ranking = output_errors(draft, fitting) if full else {}
-    if full and request.calibration.method is Method.AUTO:
-        tuned = tune_ranges(draft, ranking, fitting)
-        changed = sum(tuned.encodings[name] != encoding for name, encoding in draft.encodings.items())
-        methods += [f"{changed} ranges tuned at the output"] if changed else []
-        draft = tuned
+    if request.quantization.effort is Effort.FULL:
+        draft, ranking = _measured_draft(request, source, chunks, fitting)
+    else:
+        draft = make_draft(
+            request, source, chunks.first(_PILOT_SAMPLES), chunks, equalize=request.quantization.equalize
+        )
+        draft, ranking = replace(draft, splits=_asked_splits(draft) or frozenset()), []
     plan, lifts = _decide_precisions(draft, fitting)
-    methods += ["layer-wise refit", "Hessian-aware rounding"] if full else []
-    methods += ["input splitting"] if any(node.domain == DOMAIN for node in plan.model.graph.node) else []
-    return Outcome(plan, describe(draft, plan, chunks, methods, lifts, [n for n in ranking if n not in draft.splits]))
+    return Outcome(plan, describe(draft, plan, chunks, lifts, ranking))
 
 
-def _equalization_hurts(draft: Draft, fitting: Chunks) -> bool:
-    """Compare plainly rounded plans with and without it, on samples that its gains have not seen."""
-    judging = fitting.held_back().within(_JUDGING_WORK, 8, 128)
-    plain = make_draft(draft.request, draft.source, judging.first(1), judging, equalize=False)
-    plans = [assemble(each, Lifts()) for each in (draft, plain)]
-    models = [qdq_model(any_batch(plan.model), plan.activations, plan.layers) for plan in plans]
-    with_it, without = Meter(draft.model, judging).of_models(models)
-    return with_it.total > _CLEARLY_WORSE * without.total
+def _measured_draft(
+    request: Request, source: onnx.ModelProto, chunks: Chunks, fitting: Chunks
+) -> tuple[Draft, list[str]]:
+    """A draft whose methods were chosen by their effect on the outputs, and its costliest groups."""
+    draft = make_draft(request, source, fitting.seen(), chunks, equalize=request.quantization.equalize)
+    if draft.equalized and equalization_hurts(draft, fitting):
+        draft = make_draft(request, source, fitting.seen(), chunks, equalize=False)
+    total, splits = total_error(draft, fitting), _asked_splits(draft)
+    draft = replace(draft, splits=inputs_worth_splitting(draft, total, fitting) if splits is None else splits)
+    errors = output_errors(draft, fitting)
+    remaining = {name: error for name, error in errors.items() if name not in draft.splits}
+    if request.calibration.method is Method.AUTO:
+        draft = tune_ranges(draft, remaining, sum(remaining.values()) if draft.splits else total, fitting)
+    return draft, list(remaining)
 
 
-def _splits(draft: Draft, fitting: Chunks) -> frozenset[str]:
-    settings = draft.request.quantization
-    if not draft.request.capabilities.split_input or draft.scheme.activation_bits > 8 or settings.split_input is False:
+def _asked_splits(draft: Draft) -> frozenset[str] | None:
+    """None leaves it to measurement."""
+    asked, scheme = draft.request.quantization.split_input, draft.scheme
+    if not draft.request.capabilities.split_input or scheme.activation_bits > 8 or asked is False:
         return frozenset()
-    if settings.split_input:
+    if asked:
         return frozenset(name_of(target.source) for target in splittable_inputs(draft.placement))
-    # Four-bit weights have no codes to spare for the second copy.
-    measured = settings.effort is Effort.FULL and draft.scheme.weight_bits == 8
-    return inputs_worth_splitting(draft, fitting) if measured else frozenset()
+    return None if scheme.weight_bits == 8 else frozenset()  # Four-bit weights have no codes for a second copy.
 
 
 def _decide_precisions(draft: Draft, fitting: Chunks) -> tuple[Plan, list[Lift]]:

@@ -18,7 +18,8 @@ from pipeline.quant.placement import Group, Placement
 from pipeline.quant.saturation import saturated
 
 _COUNTED_IN_A_SAMPLE = 16384
-_PEAK_NORM = 6
+_AVERAGED = 256  # Values of each channel in a chunk.
+_PEAK_NORM = 8
 
 
 def group_histograms(observer: Observer, placement: Placement) -> dict[str, Histogram]:
@@ -99,15 +100,12 @@ def _channel_sums(value: ir.Value, values: Array, axis: int) -> Array:
     )
     lows, highs = planes.min(axis=2).astype(np.float64), planes.max(axis=2).astype(np.float64)
     require_finite(name_of(value), lows + highs)
-    rows = (
-        np.maximum(-lows, 0) ** _PEAK_NORM,
-        np.maximum(highs, 0) ** _PEAK_NORM,
-        planes.mean(axis=2),
-        np.einsum("ncs,ncs->nc", planes, planes) / planes.shape[2],
-        (planes != 0).view(np.uint8).sum(axis=2, dtype=np.uint32) / planes.shape[2],
-        np.ones_like(lows),
-    )
-    return np.array([row.sum(axis=0, dtype=np.float64) for row in rows])
+    # Peaks need every value; averages settle on far fewer.
+    some = planes[: 1 + _AVERAGED // planes.shape[2]]
+    averages = (some.sum(axis=(0, 2)), np.einsum("ncs,ncs->c", some, some), np.count_nonzero(some, axis=(0, 2)))
+    peaks = ((np.maximum(ends, 0) ** _PEAK_NORM).mean(axis=0) for ends in (-lows, highs))
+    rows = [*peaks, *(total * channels / some.size for total in averages), np.ones(channels)]
+    return np.array(rows, np.float64) * len(planes)
 
 
 def _summary(sums: Array) -> ChannelSummary:

@@ -7,9 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from pipeline.model.extract import any_batch
+from pipeline.quant.assemble import assemble
 from pipeline.quant.chunks import Chunks
 from pipeline.quant.deviation import Meter
-from pipeline.quant.draft import Draft
+from pipeline.quant.draft import Draft, make_draft
+from pipeline.quant.lifts import Lifts
 from pipeline.quant.placement import Group
 from pipeline.quant.plan import Encoding
 from pipeline.quant.qdq import qdq_model
@@ -18,10 +20,12 @@ from pipeline.quant.saturation import limits
 from pipeline.quant.split import splittable_inputs
 
 # Work is counted in multiply-adds and never in seconds, so that a result does not depend on the machine's load.
-_RANKING_WORK = 2.5e10
-_TUNING_WORK = 4e10
+_RANKING_WORK = 1.5e10
+_TUNING_WORK = 2.5e10
 _SESSION_WORK = 2e6  # Of loading a model, for each node.
+_JUDGING_WORK = 1e9
 _RANKING_SAMPLES = 32
+_CLEARLY_WORSE = 1.5
 _FACTORS = (1.0, 1.25, 0.85, 0.7, 0.55, 0.4, 0.3, 0.2)
 _WORTH_TUNING = 0.08
 _CLEAR_GAIN = 0.85
@@ -51,11 +55,14 @@ def output_errors(draft: Draft, chunks: Chunks, work: float = _RANKING_WORK) -> 
     return dict(sorted(errors.items(), key=lambda item: -item[1]))
 
 
-def tune_ranges(draft: Draft, errors: Mapping[str, float], chunks: Chunks) -> Draft:
-    """Try other ranges for the groups that matter most. One is kept if held-back samples agree that it is better."""
+def tune_ranges(draft: Draft, errors: Mapping[str, float], total: float, chunks: Chunks) -> Draft:
+    """Try other ranges for the groups whose `errors` are a good share of the `total`.
+
+    One is kept if held-back samples agree that it is better.
+    """
     affordable = int(_TUNING_WORK / (len(_FACTORS) * chunks.sample_count * chunks.cost))
     groups = {group.name: group for group in draft.placement.groups if group.name not in draft.splits}
-    costly = [name for name, error in errors.items() if error > _WORTH_TUNING * sum(errors.values()) and name in groups]
+    costly = [name for name, error in errors.items() if error > _WORTH_TUNING * total and name in groups]
     held_back = np.array([chunks.is_held_back(index) for index in range(len(chunks))])
     meter, encodings = Meter(draft.model, chunks), dict(draft.encodings)
     for name in costly[: affordable if held_back.any() else 0]:
@@ -65,7 +72,7 @@ def tune_ranges(draft: Draft, errors: Mapping[str, float], chunks: Chunks) -> Dr
         confirmed = np.flatnonzero((seen < _CLEAR_GAIN * seen[0]) & (unseen < unseen[0]))
         if confirmed.size:
             encodings[name] = trials[confirmed[np.argmin((seen + unseen)[confirmed])]]
-    return replace(draft, encodings=encodings)
+    return replace(draft, encodings=encodings, tuned=sum(encodings[n] != draft.encodings[n] for n in costly))
 
 
 def _rescaled(draft: Draft, group: Group, factor: float) -> Encoding:
@@ -74,14 +81,29 @@ def _rescaled(draft: Draft, group: Group, factor: float) -> Encoding:
     return draft.scheme.encoding(low, high, encoding.bits)
 
 
-def inputs_worth_splitting(draft: Draft, chunks: Chunks) -> frozenset[str]:
-    """The inputs whose own rounding causes a good share of all the activations' error, on held-back samples."""
-    groups = [draft.placement.group_of[target.source] for target in splittable_inputs(draft.placement)]
-    if not groups:
-        return frozenset()
-    meter = Meter(draft.model, chunks.held_back().within(_RANKING_WORK, 8, 64))
-    # Optimizations are off because ONNX Runtime would round the float weights itself.
+def total_error(draft: Draft, chunks: Chunks) -> float:
+    """The output error that all the activations' rounding causes, on held-back samples."""
     rounded = qdq_model(any_batch(ir.serde.serialize_model(draft.model)), draft.activations(), {})
-    total = meter.of_models([rounded], optimize=False)[0].total
+    # Optimizations are off because ONNX Runtime would round the float weights itself.
+    return _judge(draft, chunks).of_models([rounded], optimize=False)[0].total
+
+
+def inputs_worth_splitting(draft: Draft, total: float, chunks: Chunks) -> frozenset[str]:
+    """The inputs whose own rounding causes a good share of the `total` error, on the same samples."""
+    groups = [draft.placement.group_of[target.source] for target in splittable_inputs(draft.placement)]
+    meter = _judge(draft, chunks)
     own = {group.name: meter.of_encodings(group, [draft.encodings[group.name]])[0].total for group in groups}
     return frozenset(name for name, error in own.items() if error > _WORTH_SPLITTING * total)
+
+
+def equalization_hurts(draft: Draft, chunks: Chunks) -> bool:
+    """Compare plainly rounded plans with and without it, on samples that its gains have not seen."""
+    meter = _judge(draft, chunks)
+    plain = make_draft(draft.request, draft.source, meter.chunks.first(1), meter.chunks, equalize=False)
+    plans = [assemble(each, Lifts()) for each in (draft, plain)]
+    with_it, without = meter.of_models([qdq_model(any_batch(p.model), p.activations, p.layers) for p in plans])
+    return with_it.total > _CLEARLY_WORSE * without.total
+
+
+def _judge(draft: Draft, chunks: Chunks) -> Meter:
+    return Meter(draft.model, chunks.held_back().within(_JUDGING_WORK, 4, 64))

@@ -28,6 +28,12 @@ def weight_inputs(node: ir.Node) -> dict[int, int]:
     return found
 
 
+def require_finite_weights(model: ir.Model) -> None:
+    for node in model.graph.all_nodes():
+        if not all(np.isfinite(np.asarray(constant(node.inputs[index]))).all() for index in weight_inputs(node)):
+            raise ModelError(f"the weights of {node_key(node)} hold NaN or infinity", fix="export the model again")
+
+
 def weight_bits(node: ir.Node, scheme: Scheme, input_bits: int | None) -> int:
     """Only dense uint8 x int8 kernels add pairs of products in 16 bits; depthwise ones widen first."""
     layer = Linear.of(node)
@@ -41,7 +47,7 @@ def plain_layer(node: ir.Node, scheme: Scheme, bits: int) -> Layer:
     for index, axis in weight_inputs(node).items():
         values = np.asarray(constant(node.inputs[index]))
         rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
-        scale = row_scales(node, rows, scheme, bits)
+        scale = row_scales(rows, scheme, bits)
         weights[index] = _weights(round_to(values / along(scale, axis, values.ndim), bits), scale, axis, bits, scheme)
     return Layer(weights)
 
@@ -53,16 +59,14 @@ def layer_scales(
     floor = np.abs(bias) / (source.scale * _BIAS_LIMIT) if source else np.zeros(len(bias))
     groups, outputs, columns = matrix.shape
     if layer.weight.shape[weight_inputs(layer.node)[1]] == groups * outputs:
-        return row_scales(layer.node, matrix.reshape(-1, columns), scheme, bits, floor).reshape(groups, outputs, 1)
+        return row_scales(matrix.reshape(-1, columns), scheme, bits, floor).reshape(groups, outputs, 1)
     # ConvTranspose's groups share the axis that its scales run along.
     rows, floor = matrix.swapaxes(0, 1).reshape(outputs, -1), floor.reshape(groups, outputs).max(axis=0)
-    return np.tile(row_scales(layer.node, rows, scheme, bits, floor).reshape(1, outputs, 1), (groups, 1, 1))
+    return np.tile(row_scales(rows, scheme, bits, floor).reshape(1, outputs, 1), (groups, 1, 1))
 
 
-def row_scales(node: ir.Node, rows: Array, scheme: Scheme, bits: int, floor: Array | float = 0.0) -> Array:
+def row_scales(rows: Array, scheme: Scheme, bits: int, floor: Array | float = 0.0) -> Array:
     peaks = np.abs(rows).max(axis=1).astype(np.float64)
-    if not np.isfinite(peaks).all():
-        raise ModelError(f"the weights of {node_key(node)} hold NaN or infinity", fix="export the model again")
     peaks = np.where(peaks > 0, peaks, peaks.max() or 1.0)
     if not scheme.per_channel:
         peaks = np.full_like(peaks, peaks.max())

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from pipeline.model.editing import Editor, remove_unused
 from pipeline.model.network import Network
 from pipeline.model.prepare import constants, layers, patterns
-from pipeline.model.prepare.normalize import infer_shapes, normalized
+from pipeline.model.prepare.normalize import ask_runtime_for_types, infer_shapes, normalized
 
 _PASSES = (
     patterns.drop_pass_throughs,
@@ -32,7 +32,7 @@ def prepare(network: Network) -> onnx.ModelProto:
     # A pass can make a shape known that lets another fold or match, so the list runs twice.
     for _ in range(2):
         constants.fold(Editor(model, network.probes))
-        model = infer_shapes(model)
+        ask_runtime_for_types(infer_shapes(model))
         for rewrite in _PASSES:
             rewrite(Editor(model, network.probes))
             remove_unused(model, network.probes)

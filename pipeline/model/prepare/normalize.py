@@ -6,6 +6,7 @@ from onnx_ir.passes import common
 
 from pipeline.errors import ModelError
 from pipeline.model.editing import Editor, all_values, name_of
+from pipeline.model.session import Session
 
 MINIMUM_OPSET = 14  # Per-channel DequantizeLinear came with 13, and HardSwish with 14.
 _LARGE_CONSTANT = 1024
@@ -59,6 +60,17 @@ def infer_shapes(model: ir.Model) -> ir.Model:
         value.type = match.type or value.type
         value.shape = value.shape if match.shape is None else match.shape
     return model
+
+
+def ask_runtime_for_types(model: ir.Model) -> None:
+    """ONNX cannot infer past an operator that it does not define, but the runtime that implements it can."""
+    unknown = {name_of(v): v for node in model.graph for v in node.outputs if v.name and v.type is None}
+    if not unknown:
+        return
+    known = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
+    for name, text in Session(ir.serde.serialize_model(model), unknown, optimize=False).output_types().items():
+        if name in unknown and text in known:
+            unknown[name].dtype = known[text]
 
 
 def _clear_stale_declarations(graph: onnx.GraphProto) -> None:
