@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.errors import DataError
+from pipeline.data.items import file_digest
+
+__all__ = ["digest", "file_digest", "files_in"]
 
 
 def digest(*values: object) -> str:
@@ -19,14 +21,6 @@ def digest(*values: object) -> str:
         state.update(b"%d:" % len(piece))
         state.update(piece)
     return state.hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}", fix="check the path and its permissions") from error
 
 
 def files_in(folder: Path) -> dict[str, Path]:

@@ -44,16 +44,17 @@ def _heading(result: RunResult) -> Text:
 
 
 def _table(result: RunResult) -> Table:
+    every_row = *_target_rows(result), *_float_only_rows(result), *_output_rows(result), *_cost_rows(result)
+    rows = [row for row in every_row if any(row.cells)]
     table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
     table.add_column(style="cyan", overflow="fold")
     table.add_column(_text("" if result.data.held_out else "not held out", "yellow"), no_wrap=True)
     for heading in (FLOAT, *(f"{name} ({each.precision})" for name, each in result.exports.items())):
-        table.add_column(_text(f" {heading}"), justify="right", overflow="fold")
-    group = None
-    for row in (*_target_rows(result), *_output_rows(result), *_cost_rows(result)):
-        if any(row.cells):
-            table.add_row(_text(row.group if row.group != group else ""), _text(row.label), *map(_text, row.cells))
-            group = row.group
+        # On a narrow terminal the names fold, and the figures stay whole.
+        table.add_column(_text(f" {heading}"), justify="right", no_wrap=True)
+    for previous, row in zip([None, *rows], rows, strict=False):
+        group = "" if previous and previous.group == row.group else row.group
+        table.add_row(_text(group), _text(row.label), *map(_text, row.cells))
     return table
 
 
@@ -69,6 +70,15 @@ def _target_rows(result: RunResult) -> Iterator[_Row]:
                 values = [figure.float_value, *(each[key].export_value if key in each else None for each in columns)]
                 cells = ["" if value is None else f"{figure.format(value)} {figure.unit}" for value in values]
                 yield _Row(section, figure.label, cells)
+
+
+def _float_only_rows(result: RunResult) -> Iterator[_Row]:
+    """For the Targets on which no export could be scored."""
+    for section, own in result.float.targets.items():
+        if not any(section in each.targets for each in result.exports.values()):
+            for figure in figures({"float": own, "export": {}, "comparison": {}, "n": 1}):
+                cell = f"{figure.format(figure.float_value)} {figure.unit}"
+                yield _Row(section, figure.label, [cell, *("" for _ in result.exports)])
 
 
 def _output_rows(result: RunResult) -> Iterator[_Row]:
@@ -101,7 +111,7 @@ def _milliseconds(value: float) -> str:
 
 def _method(result: RunResult) -> Iterator[Text]:
     findings = result.quantization
-    if any(each.precision == "int8" for each in result.exports.values()):
+    if not result.exports or any(each.precision == "int8" for each in result.exports.values()):
         methods = f": {'; '.join(findings.methods)}" if findings.methods else ""
         yield _text(f"{findings.int8_layers} of {findings.layers} layers in int8") + _text(methods, "dim")
     for lift in findings.lifts[:_MOST_LISTED]:

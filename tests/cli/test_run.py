@@ -63,6 +63,15 @@ def test_figures_that_are_not_held_out_are_marked(project, capsys):
     assert "not held out" in capsys.readouterr().out
 
 
+def test_the_float_model_is_scored_even_if_no_export_can_be_run(project, monkeypatch, capsys):
+    monkeypatch.setattr("pipeline.export.onnx.sections.OnnxExport.load", lambda *arguments: None)
+
+    assert project.command() == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"top-1 +100\.0 % *\n", printed)
+    assert "onnx is unverified" in printed
+
+
 def test_names_stay_text_in_the_terminal(project, capsys):
     recipe = project.recipe.rename(project.root / "[bold]a[x]\x1b[2J.ini")
 
