@@ -38,7 +38,7 @@ def _notices(section: CExport, quantization: Quantization, sketch: Design) -> li
             "than the plan; with [quantization] Profile=PowerOfTwo it is exact"
         )
     if names := _floats_between_layers(sketch):
-        notices.append(f"the C export computes {', '.join(names)} in float, between integer layers")
+        notices.append(f"in the C export, float steps lie between integer layers, before {', '.join(names)}")
     return notices
 
 

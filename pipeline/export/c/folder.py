@@ -16,7 +16,7 @@ from pipeline.export.c.arena import Arena, plan_arena
 from pipeline.export.c.frontend import ExportedFrontEnd, export_front_end
 from pipeline.export.c.lower import lower
 from pipeline.export.c.ports import float_bytes, reference_outputs
-from pipeline.export.c.program import Program
+from pipeline.export.c.program import Combine, Conv, Program
 from pipeline.export.c.schedule import schedule_program
 from pipeline.export.c.schedule.calls import Schedule
 from pipeline.export.c.schedule.views import Kind
@@ -46,13 +46,14 @@ class Design:
 def design(section: CExport, plan: Plan, context: Context) -> Design:
     """The fastest design within MaxRam; where none is, the smallest."""
     program = lower(plan, section.rescaling)
-    front_end = _front_end(program, context, section.prefix)
+    front_end = _front_end(program, context, section.stem)
     designs = []
     for band_bytes in _BAND_BYTES:
         schedule = schedule_program(program, band_bytes)
         arena = plan_arena(schedule.calls, [view.buffer for view in schedule.state])
-        designs.append(Design(program, schedule, arena, front_end, footprint.measure(schedule, arena, front_end)))
-        if section.ram_limit is None or designs[-1].sizes["ram_bytes"] <= section.ram_limit:
+        sizes = footprint.measure(schedule, arena, front_end, section.rescaling)
+        designs.append(Design(program, schedule, arena, front_end, sizes))
+        if section.ram_limit is None or sizes["ram_bytes"] <= section.ram_limit:
             break
     return min(designs, key=lambda each: each.sizes["ram_bytes"])
 
@@ -91,7 +92,7 @@ def _rendered_files(section: CExport, chosen: Design, context: Context) -> dict[
     environment.filters |= {"shape": format_shape} | {
         function.__name__: function for function in (syntax.comment, syntax.string, syntax.number, syntax.c_type)
     }
-    prefix, values = section.prefix, _template_values(section, chosen, context)
+    prefix, values = section.stem, _template_values(section, chosen, context)
     names = {"network.h": f"{prefix}.h", "network.c": f"{prefix}_network.c"}
     names |= {name: name for name in ("q_config.h", "model_run_ports.h", "Makefile", "README.md")}
     return {name: environment.get_template(f"{template}.j2").render(values) for template, name in names.items()}
@@ -106,8 +107,8 @@ def _template_values(section: CExport, chosen: Design, context: Context) -> dict
     steps, offsets = write_steps(schedule, chosen.arena), {block.buffer: block.offset for block in chosen.arena.blocks}
     used = footprint.kernel_files(calls)
     return {
-        "prefix": section.prefix,
-        "PREFIX": section.prefix.upper(),
+        "prefix": section.stem,
+        "PREFIX": section.stem.upper(),
         "ports": ports,
         "inputs": ports[: len(program.inputs)],
         "outputs": ports[len(program.inputs) :],
@@ -122,7 +123,7 @@ def _template_values(section: CExport, chosen: Design, context: Context) -> dict
         "flags": " ".join(COMPILER_FLAGS),
         "functions": [function for name in used for function in footprint.KERNELS[name].functions],
         "float_rescaling": section.rescaling is Rescaling.FLOATING_POINT,
-        "lifts": any(getattr(op, "groups", 0) and op.rescale.lift for op in program.ops),  # type: ignore[attr-defined]
+        "lifts": any(op.rescale.lift for op in program.ops if isinstance(op, Conv | Combine)),
         "fused_pools": any(map(footprint.has_pool, calls)),
         "needs_infinity": any("INFINITY" in text or "NAN" in text for step in steps for text in step.definitions),
     }

@@ -9,6 +9,7 @@ from pipeline.export.c.arena import Arena
 from pipeline.export.c.frontend import ExportedFrontEnd
 from pipeline.export.c.schedule.calls import Call, Data, Fields, Schedule, Struct
 from pipeline.export.c.schedule.views import Kind
+from pipeline.export.c.sections import Rescaling
 
 
 @dataclass(frozen=True)
@@ -19,24 +20,29 @@ class Kernel:
     code_bytes: int
     stack_bytes: int
     needs: tuple[str, ...] = ()
+    float_bytes: int = 0
+    """The code that floating-point rescaling adds."""
+
+    def code(self, mode: Rescaling) -> int:
+        return self.code_bytes + (self.float_bytes if mode is Rescaling.FLOATING_POINT else 0)
 
 
 KERNELS: Mapping[str, Kernel] = {
-    "q_conv.c": Kernel(("q_conv",), 900, 200),
-    "q_dense.c": Kernel(("q_dense",), 2400, 400),
-    "q_dense_wide.c": Kernel(("q_dense_wide",), 700, 200, ("q_finish.c",)),
-    "q_depthwise.c": Kernel(("q_depthwise",), 800, 200),
-    "q_depthwise_wide.c": Kernel(("q_depthwise_wide",), 600, 300, ("q_finish.c",)),
-    "q_max_pool.c": Kernel(("q_max_pool",), 800, 200),
-    "q_average_pool.c": Kernel(("q_average_pool",), 900, 200, ("q_finish.c",)),
-    "q_combine.c": Kernel(("q_combine",), 900, 200, ("q_finish.c",)),
-    "q_gate.c": Kernel(("q_gate",), 600, 200, ("q_finish.c",)),
-    "q_table.c": Kernel(("q_table",), 400, 100),
-    "q_copy.c": Kernel(("q_copy",), 400, 150),
-    "q_convert.c": Kernel(("q_quantize", "q_split", "q_dequantize", "q_flip_sign"), 1000, 100),
-    "q_gru.c": Kernel(("q_gru",), 1400, 300),
-    "q_float.c": Kernel(("q_float_binary", "q_float_unary", "q_float_reduce", "q_softmax"), 2000, 100),
-    "q_finish.c": Kernel(("q_finish",), 300, 50),
+    "q_conv.c": Kernel(("q_conv",), 740, 200),
+    "q_dense.c": Kernel(("q_dense",), 1700, 256, float_bytes=560),
+    "q_dense_wide.c": Kernel(("q_dense_wide",), 580, 128, ("q_finish.c",)),
+    "q_depthwise.c": Kernel(("q_depthwise",), 580, 176, float_bytes=250),
+    "q_depthwise_wide.c": Kernel(("q_depthwise_wide",), 440, 264, ("q_finish.c",)),
+    "q_max_pool.c": Kernel(("q_max_pool",), 720, 168),
+    "q_average_pool.c": Kernel(("q_average_pool",), 720, 112, ("q_finish.c",), float_bytes=70),
+    "q_combine.c": Kernel(("q_combine",), 650, 112, ("q_finish.c",), float_bytes=150),
+    "q_gate.c": Kernel(("q_gate",), 440, 88, ("q_finish.c",), float_bytes=70),
+    "q_table.c": Kernel(("q_table",), 390, 72),
+    "q_copy.c": Kernel(("q_copy",), 380, 136),
+    "q_convert.c": Kernel(("q_quantize", "q_split", "q_dequantize", "q_flip_sign"), 800, 24),
+    "q_gru.c": Kernel(("q_gru",), 1100, 200),
+    "q_float.c": Kernel(("q_float_binary", "q_float_unary", "q_float_reduce", "q_softmax"), 1640, 72),
+    "q_finish.c": Kernel(("q_finish",), 260, 24, float_bytes=50),
 }
 _FILE_OF = {function: name for name, kernel in KERNELS.items() for function in kernel.functions}
 _LIBRARY_BYTES = 800
@@ -69,7 +75,7 @@ def _stack_bytes(call: Call) -> int:
     return depths[0] + max(depths[1:], default=0)
 
 
-def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd) -> dict[str, Any]:
+def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode: Rescaling) -> dict[str, Any]:
     """The JSON values of footprint.json."""
     calls = schedule.calls
     ports = {kind: sum(port.bytes for port in schedule.ports if port.kind is kind) for kind in Kind}
@@ -82,7 +88,7 @@ def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd) -> di
         "stack": max(_ENTRY_STACK_BYTES + max(map(_stack_bytes, calls)), front_end.stack_bytes),
     }
     constants = _constant_bytes(calls)
-    code = sum(KERNELS[name].code_bytes for name in kernel_files(calls)) + _LIBRARY_BYTES + _CALL_BYTES * len(calls)
+    code = sum(KERNELS[name].code(mode) for name in kernel_files(calls)) + _LIBRARY_BYTES + _CALL_BYTES * len(calls)
     flash = {
         "weights": sum(each["weights"] for each in constants),
         "tables": sum(each["tables"] for each in constants),

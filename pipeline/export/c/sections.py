@@ -16,6 +16,7 @@ from pipeline.quant.settings import Override, Quantization
 
 _UNITS = {"": 1, "b": 1, "kb": 1000, "mb": 1000**2, "gb": 1000**3, "kib": 1024, "mib": 1024**2, "gib": 1024**3}
 _UNITS |= {"k": 1024, "m": 1024**2, "g": 1024**3}  # As linker scripts read them.
+_TAKEN = {"q", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string", "time"}
 
 
 class Rescaling(StrEnum):
@@ -45,8 +46,16 @@ class CExport(Exporter):
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", self.prefix):
             problem = f"{self.prefix!r} cannot start a C identifier"
             raise SectionError("Prefix", problem, fix="use a letter, then up to 39 letters, digits or underscores")
+        if self.stem.lower() in _TAKEN or self.stem.lower().startswith(("q_", "model_run_")):
+            problem = f"{self.stem}.h would clash with a header that the export uses"
+            raise SectionError("Prefix", problem, fix="choose another prefix, such as the model's name")
         _size("MaxRam", self.max_ram)
         _size("MaxFlash", self.max_flash)
+
+    @property
+    def stem(self) -> str:
+        """`kws` and `kws_` both give `kws_infer`."""
+        return self.prefix.rstrip("_")
 
     @property
     def ram_limit(self) -> int | None:

@@ -5,7 +5,7 @@
 #define Q_TILE_VECTORS 2
 #define Q_TILE_PIXELS(vectors) ((vectors) == 2 ? 5 : 8)
 #define Q_SPAN 16
-#define Q_SPAN_PIXELS 5
+#define Q_SPAN_PIXELS 4
 #define Q_REPEAT_UNIT 1
 
 #if defined(__AVXVNNI__) || (defined(__AVX512VNNI__) && defined(__AVX512VL__))
@@ -27,6 +27,7 @@ Q_INLINE void q_store(int32_t *values, q_vec v) { _mm256_storeu_si256((void *)va
 Q_INLINE q_vec q_widen(const uint8_t *codes) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)codes)); }
 Q_INLINE q_vec q_add(q_vec a, q_vec b) { return _mm256_add_epi32(a, b); }
 Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return _mm256_mullo_epi32(a, b); }
+Q_INLINE q_vec q_mul_short(q_vec codes, q_vec weight) { return _mm256_madd_epi16(codes, weight); }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return _mm256_min_epi32(_mm256_max_epi32(v, low), high); }
 Q_INLINE q_vec q_shift_left(q_vec v, int32_t bits) { return _mm256_sllv_epi32(v, q_splat(bits)); }
 
@@ -52,6 +53,11 @@ Q_INLINE void q_store_low_bytes(uint8_t *output, q_vec v)
 Q_INLINE q_bytes q_load_bytes(const void *codes) { return _mm_loadu_si128(codes); }
 Q_INLINE q_bytes q_max_bytes(q_bytes a, q_bytes b) { return _mm_max_epu8(a, b); }
 
+Q_OUT_OF_LINE void q_store_few(uint8_t *output, q_bytes bytes, int32_t count)
+{
+    for (; count; --count, bytes = _mm_srli_si128(bytes, 1)) *output++ = (uint8_t)_mm_cvtsi128_si32(bytes);
+}
+
 Q_INLINE void q_store_bytes(uint8_t *output, q_bytes bytes, int32_t count)
 {
     if (count == 16) {
@@ -59,7 +65,7 @@ Q_INLINE void q_store_bytes(uint8_t *output, q_bytes bytes, int32_t count)
     } else if (count == 8) {
         _mm_storel_epi64((void *)output, bytes);
     } else {
-        for (; count; --count, bytes = _mm_srli_si128(bytes, 1)) *output++ = (uint8_t)_mm_cvtsi128_si32(bytes);
+        q_store_few(output, bytes, count);
     }
 }
 

@@ -1,24 +1,50 @@
 /* Sums, differences and products of two integer tensors. The output may be either input. */
 #include "q_vector.h"
 
+#define VECTORS (Q_LANES > 1 ? Q_TILE_VECTORS : 1) /* Narrowed and stored together. */
+
+typedef struct {
+    q_vec a_offset, b_offset, a_weight, b_weight, bias, factor;
+    q_scaler scaler;
+    int32_t lift, b_step;
+} terms;
+
+Q_INLINE void combine_some(const terms *t, const uint8_t *a, const uint8_t *b, uint8_t *output, int vectors,
+                           int32_t count, int product)
+{
+    q_vec codes[VECTORS];
+    int j;
+    Q_UNROLL for (j = 0; j < vectors; ++j) {
+        const q_vec x = q_widen(a + j * Q_LANES), y = t->b_step ? q_widen(b + j * Q_LANES) : q_splat(*b);
+        const q_vec sums = product ? q_mul(q_add(x, t->a_offset), q_add(y, t->b_offset))
+                                   : q_add(q_add(q_mul_short(x, t->a_weight), q_mul_short(y, t->b_weight)), t->bias);
+        codes[j] = q_scale(Q_LIFTS ? q_shift_left(sums, t->lift) : sums, t->factor, &t->scaler);
+    }
+    q_store_codes(output, codes, vectors, count, &t->scaler);
+}
+
 Q_INLINE void combine_bytes(const q_combine_layer *layer, const uint8_t *a, const uint8_t *b, uint8_t *output,
                             int product)
 {
     const q_broadcast shape = layer->shape;
-    const q_scaler scaler = q_make_scaler(&layer->rescale);
-    const q_vec factor = q_load_factor(&layer->rescale, 0);
-    const q_vec a_offset = q_splat(-layer->a_zero), a_weight = q_splat(layer->a_weight);
-    const q_vec b_offset = q_splat(-layer->b_zero), b_weight = q_splat(layer->b_weight);
-    const int32_t lift = layer->rescale.lift;
     int32_t row, i;
+    terms t;
+    t.a_offset = q_splat(-layer->a_zero);
+    t.b_offset = q_splat(-layer->b_zero);
+    t.a_weight = q_splat(layer->a_weight);
+    t.b_weight = q_splat(layer->b_weight);
+    t.bias = q_splat(-layer->a_zero * layer->a_weight - layer->b_zero * layer->b_weight);
+    t.factor = q_load_factor(&layer->rescale, 0);
+    t.scaler = q_make_scaler(&layer->rescale);
+    t.lift = layer->rescale.lift;
+    t.b_step = shape.b_column_step;
     for (row = 0; row < shape.rows; ++row, a += shape.columns, output += shape.columns) {
         const uint8_t *other = b + row * shape.b_row_step;
-        for (i = 0; i < shape.columns; i += Q_LANES) {
-            const q_vec x = q_add(q_widen(a + i), a_offset);
-            const q_vec y = q_add(shape.b_column_step ? q_widen(other + i) : q_splat(*other), b_offset);
-            const q_vec sums = product ? q_mul(x, y) : q_add(q_mul(x, a_weight), q_mul(y, b_weight));
-            const q_vec codes = q_scale(q_shift_left(sums, lift), factor, &scaler);
-            q_store_vector(output + i, codes, Q_MIN(Q_LANES, shape.columns - i), &scaler);
+        for (i = 0; i + VECTORS * Q_LANES <= shape.columns; i += VECTORS * Q_LANES) {
+            combine_some(&t, a + i, other + i * t.b_step, output + i, VECTORS, VECTORS * Q_LANES, product);
+        }
+        for (; Q_LANES > 1 && i < shape.columns; i += Q_LANES) {
+            combine_some(&t, a + i, other + i * t.b_step, output + i, 1, Q_MIN(Q_LANES, shape.columns - i), product);
         }
     }
 }

@@ -44,6 +44,9 @@ Q_INLINE void run_spans(const filter *f, walk *w, const uint8_t *input, uint8_t 
         weights += f->channels;
     } while (++tap != f->taps);
     Q_UNROLL for (p = 0; p < spans; ++p) {
+        Q_UNROLL for (j = 0; j < Q_SPAN_VECTORS; ++j) sums[p][j] = q_settle(sums[p][j]);
+    }
+    Q_UNROLL for (p = 0; p < spans; ++p) {
         q_vec codes[Q_SPAN_VECTORS];
         Q_UNROLL for (j = 0; j < Q_SPAN_VECTORS; ++j) {
             codes[j] = q_scale(Q_LIFTS ? q_shift_left(sums[p][j], f->lift) : sums[p][j], f->factors[j], &f->scaler);

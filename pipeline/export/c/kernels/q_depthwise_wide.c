@@ -6,13 +6,14 @@
 /* A staged byte, as the signed or unsigned number that the bias expects. */
 #define STAGED(byte) (((byte) ^ Q_INPUT_FLIP) - Q_INPUT_FLIP)
 
-static void add_plane(const q_conv_layer *layer, const uint8_t *window, int32_t channel, int32_t count, int32_t *sums)
+static void add_plane(const q_conv_layer *layer, const uint8_t *window, int32_t channel, int32_t count,
+                      int32_t *restrict sums)
 {
     const int8_t *weights = (const int8_t *)layer->weights + channel;
     int32_t tap, i;
     for (tap = 0; tap < layer->taps; ++tap, weights += layer->channels) {
         const uint8_t *input = window + layer->tap_offsets[tap] + channel;
-        for (i = 0; i < (Q_SLACK >= RUN ? RUN : count); ++i) sums[i] += STAGED(input[i]) * weights[i];
+        for (i = 0; i < (Q_SLACK >= RUN ? RUN : count); ++i) sums[i] += (int16_t)(STAGED(input[i]) * weights[i]);
     }
 }
 

@@ -66,7 +66,7 @@
 #endif
 
 #if defined(__GNUC__)
-#define Q_OUT_OF_LINE static __attribute__((noinline))
+#define Q_OUT_OF_LINE static __attribute__((noinline, unused))
 #else
 #define Q_OUT_OF_LINE static
 #endif
@@ -148,7 +148,8 @@ typedef struct {
     int32_t rows, columns, b_row_step, b_column_step;
 } q_broadcast;
 
-/* The sum is (a - a_zero) * a_weight + (b - b_zero) * b_weight, or (a - a_zero) * (b - b_zero) for a product. */
+/* The sum is (a - a_zero) * a_weight + (b - b_zero) * b_weight, or (a - a_zero) * (b - b_zero) for a product.
+ * Between 8-bit tensors, the weights fit 16 bits. */
 typedef struct {
     q_broadcast shape;
     int32_t product, a_type, a_zero, a_weight, b_type, b_zero, b_weight;

@@ -10,7 +10,8 @@
 
 typedef int32x4_t q_vec;
 typedef float32x4_t q_real;
-typedef int8x16_t q_quad, q_weights;
+typedef int8x16_t q_weights;
+typedef int8x8_t q_quad; /* Only its first four bytes count. */
 typedef uint8x8_t q_bytes;
 typedef int16x8_t q_taps;
 typedef int q_repeat;
@@ -21,6 +22,7 @@ Q_INLINE q_vec q_load(const void *values) { return vreinterpretq_s32_u8(vld1q_u8
 Q_INLINE void q_store(int32_t *values, q_vec v) { vst1q_s32(values, v); }
 Q_INLINE q_vec q_add(q_vec a, q_vec b) { return vaddq_s32(a, b); }
 Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return vmulq_s32(a, b); }
+Q_INLINE q_vec q_mul_short(q_vec codes, q_vec weight) { return q_mul(codes, weight); }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return vminq_s32(vmaxq_s32(v, low), high); }
 Q_INLINE q_vec q_shift_left(q_vec v, int32_t bits) { return vshlq_s32(v, q_splat(bits)); }
 
@@ -57,21 +59,16 @@ Q_INLINE void q_store_bytes(uint8_t *output, q_bytes bytes, int32_t count)
 
 Q_INLINE q_weights q_load_weights(const int8_t *weights, int large) { return (void)large, vld1q_s8(weights); }
 
-Q_INLINE q_quad q_load_quad(const uint8_t *input, int large)
-{
-    int32_t word;
-    memcpy(&word, input, 4);
-    return (void)large, vreinterpretq_s8_s32(q_splat(word));
-}
+Q_INLINE q_quad q_load_quad(const uint8_t *input, int large) { return (void)large, vreinterpret_s8_u8(vld1_u8(input)); }
 
 Q_INLINE q_vec q_dot(q_vec sums, q_quad input, q_weights weights, int large)
 {
-    (void)large;
 #ifdef __ARM_FEATURE_DOTPROD
-    return vdotq_s32(sums, weights, input);
+    return (void)large, vdotq_lane_s32(sums, weights, input, 0);
 #else
-    return q_add(sums, vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(weights), vget_low_s8(input))),
-                                  vpaddlq_s16(vmull_high_s8(weights, input))));
+    const int8x16_t repeated = vreinterpretq_s8_s32(vdupq_lane_s32(vreinterpret_s32_s8(input), 0));
+    const int16x8_t front = vmull_s8(vget_low_s8(weights), vget_low_s8(repeated));
+    return (void)large, q_add(sums, vpaddq_s32(vpaddlq_s16(front), vpaddlq_s16(vmull_high_s8(weights, repeated))));
 #endif
 }
 

@@ -15,6 +15,7 @@ Q_INLINE void q_store(int32_t *values, q_vec v) { *values = v; }
 Q_INLINE q_vec q_widen(const uint8_t *codes) { return *codes; }
 Q_INLINE q_vec q_add(q_vec a, q_vec b) { return a + b; }
 Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return a * b; }
+Q_INLINE q_vec q_mul_short(q_vec codes, q_vec weight) { return q_mul(codes, weight); }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return Q_MIN(Q_MAX(v, low), high); }
 Q_INLINE q_vec q_shift_left(q_vec v, int32_t bits) { return (q_vec)((uint32_t)v << bits); }
 

@@ -74,6 +74,9 @@ Q_INLINE void q_add_products(q_vec sums[][Q_TILE_VECTORS], const q_conv_layer *l
         }
         packed += tap_step;
     } while (++offset != end);
+    Q_UNROLL for (p = 0; p < pixels; ++p) {
+        Q_UNROLL for (j = 0; j < vectors; ++j) sums[p][j] = q_settle(sums[p][j]);
+    }
 }
 
 #endif

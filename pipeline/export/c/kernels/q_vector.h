@@ -1,6 +1,7 @@
 /* One vocabulary for every instruction set, so that each kernel is written once.
  *
  * q_vec, q_real      Q_LANES 32-bit integers, or floats.
+ * q_mul_short        multiplies codes from q_widen by a weight that fits 16 bits, which is cheaper than q_mul.
  * q_dot              adds four inputs (q_quad) times four weights (q_weights) to each lane.
  * q_scale            applies a q_rescale whose `quick` is set, short of the clamp.
  * q_store_codes      clamps up to four vectors and stores their first `count` bytes.
@@ -23,6 +24,17 @@
 #endif
 
 #define Q_SPAN_VECTORS (Q_SPAN / Q_LANES)
+
+/* Ends a loop's use of a sum. Without this, GCC carries each sum through the loop twice, in two vector types. */
+Q_INLINE q_vec q_settle(q_vec sum)
+{
+#if defined(__GNUC__) && defined(Q_AVX512)
+    __asm__ volatile("" : "+v"(sum));
+#elif defined(__GNUC__) && defined(Q_AVX2)
+    __asm__ volatile("" : "+x"(sum));
+#endif
+    return sum;
+}
 
 Q_INLINE void q_store_vector(uint8_t *output, q_vec codes, int32_t count, const q_scaler *scaler)
 {

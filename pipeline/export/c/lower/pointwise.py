@@ -14,8 +14,8 @@ from pipeline.export.c.rescaling import NO_CLAMP, Clamp, rescale_to
 from pipeline.graph.spec import Array
 from pipeline.quant.plan import Encoding
 
-_LARGEST_WEIGHT = 2**21
-"""Two 8-bit codes times this stay within 31 bits."""
+_LARGEST_WEIGHT = {1: 2**15 - 1, 2: 2**21}
+"""In a sum of two tensors, by the bytes in their wider code. Vector code multiplies 8-bit ones by 16 bits."""
 
 
 def pointwise(builder: Builder, node: Node) -> Symbol:
@@ -90,7 +90,7 @@ def _combined(builder: Builder, node: Node) -> Sums | None:
     a = builder.expand(a, np.broadcast_shapes(a.shape, b.shape))
     weights, step, bound = None, a.scale * b.scale, a.reach * b.reach
     if node.operator != "Mul":
-        step = max(a.scale, b.scale) / _LARGEST_WEIGHT
+        step = max(a.scale, b.scale) / _LARGEST_WEIGHT[max(a.itemsize, b.itemsize)]
         weights = (signs[0] * round(a.scale / step), signs[1] * round(b.scale / step))
         bound = a.reach * abs(weights[0]) + b.reach * abs(weights[1])
 

@@ -1,29 +1,35 @@
 """Pools, and reductions as pools whose window is the whole of an axis."""
 
+from functools import partial, reduce
 from math import prod
 
 import numpy as np
 
 from pipeline.export.c import program as ops
 from pipeline.export.c.lower import windows
-from pipeline.export.c.lower.builder import Builder, Node, Sums, UnsupportedError, is_integer
+from pipeline.export.c.lower.builder import Builder, Node, Sums, UnsupportedError, index_of, is_integer
 from pipeline.export.c.program import Pair, Sizes, Tensor, Window
 from pipeline.export.c.rescaling import Clamp, rescale_to
 from pipeline.graph.spec import Array
 from pipeline.quant.plan import Encoding
 
+_NEUTRAL = {"add": 0.0, "maximum": float(np.finfo(np.float32).min)}
+
 
 def max_pool(builder: Builder, node: Node) -> Tensor:
-    x = builder.integer(node.input(0))
+    x = builder.tensor(node.input(0))
     image = windows.as_image(builder, x)
     window, _, size = windows.slide(node, image, node.attributes["kernel_shape"])
     _count_taps(window, size, (0, 0), windows.pair(image.shape[2:], 1))
-    pooled = builder.emit(ops.MaxPool((image,), builder.new((*x.shape[:2], *size), x.encoding), window))
+    if x.encoding:
+        pooled = builder.emit(ops.MaxPool((image,), builder.new((*x.shape[:2], *size), x.encoding), window))
+    else:
+        pooled = _fold_windows(builder, "maximum", image, window, size)
     return builder.reshape(pooled, pooled.shape[: len(x.shape)])
 
 
-def average_pool(builder: Builder, node: Node) -> Sums:
-    x = builder.integer(node.input(0))
+def average_pool(builder: Builder, node: Node) -> Tensor | Sums:
+    x = builder.tensor(node.input(0))
     image = windows.as_image(builder, x)
     window, after, size = windows.slide(node, image, node.attributes["kernel_shape"])
     height, width = image.shape[2:]
@@ -31,7 +37,28 @@ def average_pool(builder: Builder, node: Node) -> Sums:
     if node.attributes.get("count_include_pad"):
         start = (-window.before[0], -window.before[1])
         divisors = _count_taps(window, size, start, (height + after[0], width + after[1]))
-    return _window_sums(builder, image, window, divisors, (*x.shape[:2], *size)[: len(x.shape)])
+    shape = (*x.shape[:2], *size)[: len(x.shape)]
+    if x.encoding:
+        return _window_sums(builder, image, window, divisors, shape)
+    sums = _fold_windows(builder, "add", image, window, size)
+    divisor = builder.constant(divisors if np.ptp(divisors) else divisors[:1, :1])
+    return builder.reshape(builder.float_binary("div", sums, divisor), shape)
+
+
+def _fold_windows(builder: Builder, function: str, image: Tensor, window: Window, size: Pair) -> Tensor:
+    """A pool on floats, such as that of a power before its logarithm: one axis at a time, a step for each tap."""
+    for i, axis in enumerate((2, 3)):
+        stride, before, length = window.strides[i], window.before[i], image.shape[axis]
+        span = (size[i] - 1) * stride + 1
+        padded = list(image.shape)
+        padded[axis] = max(span - 1 + window.extent(i), before + length)
+        if padded[axis] > length:
+            place = index_of(4, {axis: slice(before, before + length)})
+            image = builder.embed(image, padded, place, _NEUTRAL[function])
+        starts = range(0, window.extent(i), window.dilations[i])
+        taps = [builder.slice(image, {axis: slice(start, start + span, stride)}) for start in starts]
+        image = reduce(partial(builder.float_binary, function), taps)
+    return image
 
 
 def reduction(builder: Builder, node: Node) -> Tensor | Sums:

@@ -1,5 +1,7 @@
 """Kernels that go element by element or row by row, and the GRU."""
 
+import math
+
 import numpy as np
 
 from pipeline.export.c import program as ops
@@ -7,6 +9,8 @@ from pipeline.export.c.program import Op, Projection, Tensor
 from pipeline.export.c.schedule.calls import Call, Data, Fields, Schedule, Struct, rescale_fields
 from pipeline.export.c.schedule.views import Buffer, Kind, Pointer, channels_last, find_loops, laid_out, with_last
 from pipeline.graph.spec import Array
+
+_LANES = 16
 
 
 def _unary(schedule: Schedule, op: Op, kernel: str, layer: Struct, pattern: Array | None = None) -> None:
@@ -42,29 +46,31 @@ def flip_sign(schedule: Schedule, op: ops.FlipSign) -> None:
     _unary(schedule, op, "q_flip_sign", _conversion(op, op.output, 1.0))
 
 
-def _by_channel(op: ops.Gate | ops.Table) -> tuple[Fields, Array | None]:
+def _by_channel(op: ops.Gate | ops.Table, channels: int) -> tuple[Fields, Array | None]:
     x = op.inputs[0]
-    channels = 1 if op.axis is None else x.shape[op.axis]
     fields = {"type": x.itemsize, "pixels": x.size // channels, "channels": channels}
     return fields, None if op.axis is None else with_last(x.shape, op.axis)
 
 
 def gate(schedule: Schedule, op: ops.Gate) -> None:
-    shape, pattern = _by_channel(op)
+    channels = len(op.bias)
+    # A few channels are repeated for several pixels, to fill the widest vector.
+    repeats = math.gcd(_LANES // math.gcd(channels, _LANES), op.output.size // channels) if 1 < channels < 64 else 1
+    shape, pattern = _by_channel(op, repeats * channels)
     fields: Fields = {
         **shape,
         "zero_point": op.inputs[0].zero_point,
         "offset": op.offset,
         "limit": op.limit,
-        "bias": Data(op.bias),
-        "slopes": Data(op.slopes),
-        "rescale": rescale_fields(op.rescale, op.output),
+        "bias": Data(np.tile(op.bias, repeats)),
+        "slopes": Data(np.tile(op.slopes, repeats)),
+        "rescale": {**rescale_fields(op.rescale, op.output), "factors": Data(np.tile(op.rescale.factors, repeats))},
     }
     _unary(schedule, op, "q_gate", Struct("q_gate_layer", fields), pattern)
 
 
 def table(schedule: Schedule, op: ops.Table) -> None:
-    shape, pattern = _by_channel(op)
+    shape, pattern = _by_channel(op, len(op.tables))
     fields: Fields = {"out_type": op.output.itemsize, "entries": op.tables.shape[1], "shift": op.shift}
     _unary(schedule, op, "q_table", Struct("q_table_layer", {**shape, **fields, "tables": Data(op.tables)}), pattern)
 

@@ -1,6 +1,6 @@
 """Convolutions and pools, which read and write with channels last."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -84,7 +84,23 @@ def can_fuse(pool: MaxPool) -> bool:
     return tiles and rows * window.strides[0] <= pool.inputs[0].shape[2]
 
 
+def _without_idle_taps(op: Conv) -> Conv:
+    """Drops a kernel's outer rows and columns where they only ever meet padding, as on a very low image."""
+    window, cuts, before = op.window, [], []
+    for axis in (0, 1):
+        taps = np.arange(window.kernel[axis]) * window.dilations[axis] - window.before[axis]
+        last_step = (op.output.shape[2 + axis] - 1) * window.strides[axis]
+        useful = np.flatnonzero((taps + last_step >= 0) & (taps < op.inputs[0].shape[2 + axis])).tolist()
+        if not useful or taps[useful[0]] > 0:
+            return op
+        cuts.append(slice(useful[0], useful[-1] + 1))
+        before.append(-int(taps[useful[0]]))
+    weights = op.weights[:, :, cuts[0], cuts[1]]
+    return replace(op, weights=weights, window=replace(window, kernel=weights.shape[2:], before=(before[0], before[1])))
+
+
 def conv(schedule: Schedule, op: Conv, pool: MaxPool | None = None) -> None:
+    op = _without_idle_taps(op)
     x, window, bands = op.inputs[0], op.window, _Bands(op, pool)
     source, channel_places = _pixels(schedule, op)
     packed, rows = pack(op, bands.padded_width, channel_places), bands.choose_rows(schedule.band_bytes)
