@@ -104,9 +104,9 @@ class Child:
         with np.load(path, allow_pickle=False) as arrays:
             return {name: arrays[f"arr_{index}"] for index, name in enumerate(names)}
 
-    def repeat(self, handle: int, feeds: Tensors, runs: int, seconds: float, least: int) -> Repetition:
-        """Up to `runs` runs, and at least `least`, stopping after `seconds`."""
-        request = {"action": "repeat", "handle": handle, "runs": runs, "seconds": seconds, "least": least}
+    def repeat(self, handle: int, feeds: Tensors, runs: int, seconds: float) -> Repetition:
+        """Up to `runs` runs, starting none after `seconds`."""
+        request = {"action": "repeat", "handle": handle, "runs": runs, "seconds": seconds}
         reply = self._ask(request | {"feeds": self._send(feeds)}, "repeating a run", self._timeout + seconds)
         return Repetition(reply["seconds"], reply["memory"])
 
@@ -203,8 +203,8 @@ class Loaded:
     def run(self, feeds: Tensors) -> Tensors:
         return self.child.run(self.handle, feeds)
 
-    def repeat(self, feeds: Tensors, runs: int, seconds: float, least: int = 1) -> Repetition:
-        return self.child.repeat(self.handle, feeds, runs, seconds, least)
+    def repeat(self, feeds: Tensors, runs: int, seconds: float) -> Repetition:
+        return self.child.repeat(self.handle, feeds, runs, seconds)
 
 
 def _relay(stream: IO[bytes], replies: queue.SimpleQueue[bytes]) -> None:

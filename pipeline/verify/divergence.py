@@ -59,8 +59,9 @@ class _Search:
             if trace.outputs_only:
                 return self._opaque(point, difference)
             if self._within_drift(point, trace.differences[point]):
-                return self._bisect(point)
-            if not self._only_amplified(point):
+                if finding := self._bisect(point):
+                    return finding
+            elif not self._only_amplified(point):
                 return self._accumulated(point)
         return None
 
@@ -84,7 +85,7 @@ class _Search:
             point = earlier[0]
         return self._diagnose(point, differences[point], strict, Cause.DRIFT, Cause.DRIFT)
 
-    def _bisect(self, output: Point) -> Finding:
+    def _bisect(self, output: Point) -> Finding | None:
         """Exposing every tensor stops fusions, and hid the fault. Cut the model short at one tensor at a time."""
         found = {output: self._trace.outputs[output]}
         needed = self._trace.bench.graph.ancestors(output.tensor)
@@ -96,6 +97,8 @@ class _Search:
             return point in found and not self._within_drift(point, found[point])
 
         point = [*points, output][bisect_left(points, True, key=departs)]
+        if point == output and output.approximated and len(found) > 1 and self._only_amplified(output):
+            return None
         return self._diagnose(point, found[point], self._node_tolerance(point), Cause.CONTEXT, Cause.CONTEXT)
 
     def _diagnose(

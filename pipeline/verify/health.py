@@ -8,7 +8,8 @@ from pipeline.graph.spec import Array
 from pipeline.model.network import Tensors
 from pipeline.verify.child import Loaded
 
-_SECONDS = 1.0
+_USUAL_SECONDS = 1.0
+_MOST_SECONDS = 20.0
 _LEAST_RUNS = 16
 _LEAST_GROWTH = 96 * 1024
 
@@ -51,11 +52,21 @@ _TESTS: tuple[tuple[str, str, Callable[[Array, Array, float], bool]], ...] = (
 )
 
 
-def leak_per_run(model: Loaded, feeds: Tensors, runs: int) -> float:
-    """Bytes lost in each run, or 0. Caches and pools level off, so only growth that lasts two rounds counts."""
-    runs = max(runs, _LEAST_RUNS)
-    growth = _steady_growth(model.repeat(feeds, runs, _SECONDS, _LEAST_RUNS).memory)
-    return growth and _steady_growth(model.repeat(feeds, runs, _SECONDS, _LEAST_RUNS).memory)
+def leak_per_run(model: Loaded, feeds: Tensors, runs: int) -> float | None:
+    """Bytes lost in each run, or None where the model is too slow to tell.
+
+    Caches and pools level off, so only growth that lasts two rounds counts.
+    """
+    growth = 0.0
+    for _ in range(2):
+        repetition = model.repeat(feeds, max(runs, _LEAST_RUNS), _USUAL_SECONDS)
+        if len(repetition.memory) < _LEAST_RUNS and min(repetition.seconds) * _LEAST_RUNS < _MOST_SECONDS:
+            repetition = model.repeat(feeds, _LEAST_RUNS, _MOST_SECONDS)
+        if len(repetition.memory) < _LEAST_RUNS:
+            return None
+        if not (growth := _steady_growth(repetition.memory)):
+            break
+    return growth
 
 
 def _steady_growth(memory: Sequence[float]) -> float:

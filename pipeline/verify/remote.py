@@ -36,6 +36,7 @@ class RemoteSession(Session):
             model = Path(self._scratch.name, "probed.onnx")
             onnx.save(proto, model)
         self._lock = threading.Lock()
+        self._timeout = timeout
         runtime = RUNTIMES["onnxruntime-other" if interpreter else "onnxruntime"]
         self._child = Child(replace(runtime, name=f"{interpreter or 'onnxruntime'}", interpreter=interpreter), timeout)
         try:
@@ -59,7 +60,7 @@ class RemoteSession(Session):
         """The seconds that each run takes, measured in the child after one run to warm up."""
         feeds = self.fill_batch([sample])
         with self._lock:
-            repetition = self._loaded.repeat({name: feeds[name] for name in self.inputs}, repeats + 1, 0, repeats + 1)
+            repetition = self._loaded.repeat({name: feeds[name] for name in self.inputs}, repeats + 1, self._timeout)
         return repetition.seconds[1:]
 
     def close(self) -> None:

@@ -137,6 +137,9 @@ class _Verification:
         known = any((finding.runtime, finding.kind) == (runtime.name, "leak") for finding in self.findings)
         if known or not self._section.repeats or not runtime.can_leak:
             return
-        if lost := leak_per_run(model, bench.feeds[0], self._section.repeats):
+        lost = leak_per_run(model, bench.feeds[0], self._section.repeats)
+        if lost is None:
+            self.notices.append(f"{runtime.name} runs this model too slowly to be watched for leaks")
+        elif lost:
             message = f"{runtime.name} leaks memory: with inputs of {bench.size}, it grows {lost / 1024:.1f} KiB a run"
             self.findings.append(Finding(runtime.name, "leak", message, bench.size))

@@ -120,6 +120,14 @@ def test_a_leak_is_measured(tmp_path, inject):
     assert float(result.facts["findings"][0]["message"].split()[-4]) == pytest.approx(16, rel=0.2)
 
 
+def test_a_model_too_slow_to_watch_gets_a_notice_and_no_alarm(tmp_path, inject, monkeypatch, caplog):
+    inject("leak")
+    for limit in ("_USUAL_SECONDS", "_MOST_SECONDS"):
+        monkeypatch.setattr(f"pipeline.verify.health.{limit}", 0)
+    assert run(tmp_path, Runtimes="faulty", Repeats=400).status == 0
+    assert "too slowly to be watched for leaks" in caplog.text
+
+
 def test_memory_that_levels_off_is_no_leak(tmp_path, inject):
     inject("warm-up")
     assert run(tmp_path, Runtimes=PAIR, Repeats=64).status == 0

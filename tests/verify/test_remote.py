@@ -1,7 +1,11 @@
 """ONNX Runtime in a child process."""
 
 import ast
+import os
+import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +15,7 @@ import pytest
 from pipeline.errors import QuantiniError
 from pipeline.verify.remote import RemoteSession
 from pipeline.verify.runtimes import ADAPTERS
-from tests.verify.helpers import normal, parse
+from tests.verify.helpers import normal, parse, residual
 
 
 def test_a_remote_session_runs_probes_and_times_a_model_of_fixed_batch(tmp_path):
@@ -38,3 +42,38 @@ def test_another_interpreter_needs_only_python_3_8_numpy_and_onnxruntime(script)
     imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     assert imported - sys.stdlib_module_names <= {"numpy", "onnxruntime"}
+
+
+PARENT = """\
+import sys
+from pathlib import Path
+import numpy as np
+from pipeline.verify.child import Child
+from pipeline.verify.runtimes import Runtime
+
+with Child(Runtime("faulty", Path(sys.argv[1]), {"fault": "hang"}), 600) as child:
+    feeds = {"x": np.zeros((1, 4, 32), np.float32)}
+    model = child.load(Path(sys.argv[2]), feeds, ["y"])
+    print(child._process.pid, flush=True)
+    model.run(feeds)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="watches the child through /proc")
+def test_a_hung_runtime_does_not_outlive_a_killed_run(tmp_path):
+    onnx.save(residual(), tmp_path / "model.onnx")
+    command = [sys.executable, "-c", PARENT, Path(__file__).with_name("faulty_runtime.py"), tmp_path / "model.onnx"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}) as parent:
+        status = Path(f"/proc/{int(parent.stdout.readline())}/stat")
+        assert _is_running(status)
+        parent.kill()
+    deadline = time.monotonic() + 60
+    while _is_running(status) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not _is_running(status)
+
+
+def _is_running(status):
+    with suppress(OSError):
+        return status.read_text().rpartition(") ")[2][0] != "Z"
+    return False

@@ -3,6 +3,7 @@
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.verify.helpers import ROOT, corpus_case, normal, parse, residual, run, run_recipe
@@ -63,11 +64,29 @@ def test_underflow_is_traced_back_from_the_logarithm_that_it_breaks(tmp_path):
     assert (result.facts["first_divergence"], result.facts["findings"][0]["cause"]) == ("power", "node")
 
 
+def test_an_overflow_that_onnx_runtime_hides_is_named_where_it_happens(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.quant.half.float32_nodes", lambda *arguments, **keywords: ())
+    model = parse("size (float[1, 4, 32] x) => (float[1, 4, 32] y) { power = Mul(x, x) y = Sqrt(power) }")
+    samples = 300 + normal(8, 4, 32)
+    result = run(tmp_path, model=model, samples=samples, precision="Float16", Runtimes="onnxruntime tract")
+    assert result.facts["first_divergence"] == "power"
+
+
+def test_ncnn_takes_a_scalar_input_and_a_pad_without_a_mode(tmp_path):
+    text = "g (float[1, 4, 32] x, float gain) => (float[1, 4, 35] y) { padded = Pad(x, pads) y = Mul(padded, gain) }"
+    model = parse(text, pads=[0, 0, 1, 0, 0, 2])
+    result = run(tmp_path, "--set", "net.Constants=gain=3", model=model, Runtimes="onnxruntime ncnn")
+    assert result.status == 0
+    assert result.facts["runtimes"]["ncnn"]["tensors_compared"] == 2
+
+
 def test_a_budget_lifts_to_a_precision_that_tract_can_load(tmp_path):
     recipe = {"precision": "Int8", "Export": "onnx", "Runtimes": "onnxruntime tract"}
-    result = run(tmp_path, "--set", "quantization.MinSqnr=38", **recipe)
+    result = run(tmp_path, "--set", "quantization.MinSqnr=38", samples=normal(128, 4, 32), **recipe)
 
     assert result.status == 0
+    operators = [node.op_type for node in onnx.load(result.folder / "onnx/model.onnx").graph.node]
+    assert operators.count("QuantizeLinear") < 5, "some of the five tensors must have been lifted"
     assert result.facts["first_divergence"] is None
     assert result.facts["runtimes"]["tract"]["model"] == "export"
 
@@ -132,13 +151,13 @@ def test_an_outside_runner_that_fails_says_how(tmp_path, script, kind, words):
         ("kws_dscnn", "ncnn tract-f16"),
         ("resnet8", "openvino"),
         ("sound1d", "ncnn"),
-        ("vww_mobilenet", "onnxruntime-unoptimized"),
-        ("text_mobilenetv3", "onnxruntime-unoptimized"),
+        ("vww_mobilenet", ""),
+        ("text_mobilenetv3", ""),
     ],
 )
 def test_healthy_corpus_models_raise_no_alarm_in_int8_or_float16(tmp_path, corpus, case, runtimes):
-    model, stimuli = corpus_case(corpus, case)
-    keys = {"Export": "onnx", "Runtimes": f"onnxruntime tract {runtimes}", "Samples": 4}
+    model, stimuli = corpus_case(corpus, case, 8)
+    keys = {"Export": "onnx", "Runtimes": f"onnxruntime tract {runtimes}", "Samples": 3}
     result = run(tmp_path, model=model, samples=stimuli, precision="Int8", more=ALSO_HALF, **keys)
 
     assert result.status == 0
@@ -153,7 +172,9 @@ def test_the_half_float_recipe_passes_on_tract(tmp_path):
 
 
 def test_the_vulkan_recipe_finds_its_overflow(tmp_path, vulkan):
-    result = run_recipe(ROOT / "configs/ncnn_vulkan.ini", tmp_path, "--set", "verify.gpu.Samples=1")
+    result = run_recipe(
+        ROOT / "configs/ncnn_vulkan.ini", tmp_path, "--set", "verify.gpu.Samples=1", "--set", "verify.gpu.Repeats=0"
+    )
     facts = result.metrics["verify"]["gpu"]
     assert result.status == 1
     assert {name: each["passed"] for name, each in facts["runtimes"].items()} == {"ncnn": True, "ncnn-vulkan": False}

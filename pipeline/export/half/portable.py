@@ -41,16 +41,19 @@ def _gemm_factors(node: ir.Node, editor: Editor) -> None:
 def _transpose_before_matmul(node: ir.Node, editor: Editor) -> None:
     """ONNX Runtime 1.24 to 1.32 crashes on a Transpose of batch axes, a Cast and a MatMul in a row.
 
-    On x86 it adds that Cast itself. A Reshape to the same shape keeps the three apart.
+    On x86 it adds that Cast itself. Transposing under an extra first axis keeps the three apart, where a Reshape to
+    the same shape would be optimized away.
     """
     order, result = list(attribute(node, "perm", ())), node.outputs[0]
-    if len(order) > 2 and order[0] == 1 and any(reader.op_type == "MatMul" for reader in result.consumers()):
+    before_matmul = any(reader.op_type == "MatMul" for reader in result.consumers())
+    if before_matmul and len(order) > 2 and order[0] == 1 and (node.version or 0) >= 13:
         name = node_key(node)
-        moved = editor.insert(node, "Transpose", [required(node, 0)], f"{name}/moved", {"perm": order})
-        same = editor.initializer(node, f"{name}/same", np.zeros(len(order), np.int64))
-        reshaped = editor.insert(node, "Reshape", [moved, same], f"{name}/reshaped")
-        moved.shape = reshaped.shape = result.shape
-        _replace(node, reshaped)
+        first = editor.initializer(node, f"{name}/axis", np.zeros(1, np.int64))
+        lifted = editor.insert(node, "Unsqueeze", [required(node, 0), first], f"{name}/lifted")
+        moved = editor.insert(node, "Transpose", [lifted], f"{name}/moved", {"perm": [0, *(at + 1 for at in order)]})
+        lowered = editor.insert(node, "Squeeze", [moved, first], f"{name}/lowered")
+        lifted.shape, moved.shape, lowered.shape = None, None, result.shape
+        _replace(node, lowered)
 
 
 def _replace(node: ir.Node, result: ir.Value) -> None:

@@ -1,6 +1,8 @@
 """Runs a half-float model with real half rounding."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import onnx
@@ -8,7 +10,7 @@ import onnx_ir as ir
 
 from pipeline.export.half.retype import FLOAT, HALF, cast, insert_after, set_type
 from pipeline.model.editing import Editor, all_values
-from pipeline.model.network import Runner
+from pipeline.model.network import Runner, Tensors
 from pipeline.model.session import Session
 from pipeline.quant.half.slots import typed
 
@@ -19,13 +21,36 @@ def half_runner(path: Path | onnx.ModelProto, probes: Iterable[str] = ()) -> Run
     On x86, ONNX Runtime computes such a model in float32 and drops the casts between nodes, which hides overflow. It
     does honour a cast to float16 and back in a float32 graph, so the model is rewritten as one.
     """
-    model = typed(onnx.load(path) if isinstance(path, Path) else path)
+    return _Rounded(onnx.load(path) if isinstance(path, Path) else path, probes)
+
+
+class _Rounded(Session):
+    def __init__(self, model: onnx.ModelProto, probes: Iterable[str]) -> None:
+        super().__init__(_with_rounding(model), probes, optimize=False)
+        self._model = model
+
+    def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
+        """The seconds that the file itself takes in a default session, without the added casts."""
+        session, feeds, seconds = self._as_shipped, self.fill_batch([sample]), []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            session.call(feeds)
+            seconds.append(time.perf_counter() - start)
+        return seconds
+
+    @cached_property
+    def _as_shipped(self) -> Session:
+        return Session(self._model)
+
+
+def _with_rounding(half: onnx.ModelProto) -> onnx.ModelProto:
+    model = typed(half)
     editor = Editor(model)
     for value in [value for value in all_values(model) if value.dtype == HALF]:
         set_type(value, FLOAT)
         if value.name and value.producer() is not None:
             _round(value, editor)
-    return Session(ir.to_proto(model), probes, optimize=False)
+    return ir.to_proto(model)
 
 
 def _round(value: ir.Value, editor: Editor) -> None:

@@ -33,9 +33,12 @@ def load(model: str, feeds: dict[str, Any], outputs: list[str], options: dict[st
     net.opt.lightmode = False  # It frees blobs early, and extracting one of those kills the process.
     for name, value in options.items():
         setattr(net.opt, name, value)
+    scalars = {name: array for name, array in feeds.items() if not array.ndim}
+    proto = _for_pnnx(onnx.load(model), scalars)
+    feeds = {value.name: feeds[value.name] for value in proto.graph.input}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        script = _convert(model, feeds, folder)
+        script = _convert(proto, feeds, folder)
         if net.load_param(str(folder / "model.ncnn.param")) or net.load_model(str(folder / "model.ncnn.bin")):
             raise ValueError("ncnn cannot load what pnnx wrote")
     if options.get("use_vulkan_compute") and not net.opt.use_vulkan_compute:
@@ -45,7 +48,13 @@ def load(model: str, feeds: dict[str, Any], outputs: list[str], options: dict[st
     outs = {f"out{index}": (outputs[int(index)], int(axis)) for index, axis in _OUTPUT.findall(script)}
     if len(outs) != len(outputs):
         raise ValueError(f"pnnx kept {len(outs)} of {len(outputs)} outputs")
-    return lambda inputs: _run(net, ins, outs, inputs)
+
+    def run(inputs: dict[str, Any]) -> Any:
+        if changed := [name for name, value in scalars.items() if inputs[name] != value]:
+            raise ValueError(f"the scalar input {changed[0]} must be the same for every sample")
+        return _run(net, ins, outs, inputs)
+
+    return run
 
 
 def _run(net: Any, ins: dict[str, tuple[str, int]], outs: dict[str, tuple[str, int]], inputs: dict[str, Any]) -> Any:
@@ -63,19 +72,28 @@ def _run(net: Any, ins: dict[str, tuple[str, int]], outs: dict[str, tuple[str, i
     return results
 
 
-def _convert(model: str, feeds: dict[str, Any], folder: Path) -> str:
-    """Write model.ncnn.param and model.ncnn.bin, and return pnnx's sample script."""
-    proto = onnx.load(model)
-    for node in proto.graph.node:
+def _for_pnnx(model: onnx.ModelProto, scalars: dict[str, Any]) -> onnx.ModelProto:
+    """pnnx takes no scalar input, such as a sample rate, and no Pad that leaves its mode to the default."""
+    graph = model.graph
+    for value in [value for value in graph.input if value.name in scalars]:
+        graph.input.remove(value)
+        graph.initializer.append(onnx.numpy_helper.from_array(scalars[value.name], value.name))
+    for node in graph.node:
         if node.op_type == "Pad" and all(each.name != "mode" for each in node.attribute):
-            node.attribute.append(onnx.helper.make_attribute("mode", "constant"))  # pnnx needs the default spelled out.
-    onnx.save(proto, folder / "model.onnx")
+            node.attribute.append(onnx.helper.make_attribute("mode", "constant"))
+    return model
+
+
+def _convert(model: onnx.ModelProto, feeds: dict[str, Any], folder: Path) -> str:
+    """Write model.ncnn.param and model.ncnn.bin, and return pnnx's sample script."""
+    onnx.save(model, folder / "model.onnx")
     shapes = (f"[{','.join(map(str, a.shape))}]{a.dtype.kind}{a.dtype.itemsize * 8}" for a in feeds.values())
     # Its default, fp16=1, would round the weights.
     command = [str(_pnnx()), "model.onnx", "fp16=0", f"inputshape={','.join(shapes)}"]
-    status = subprocess.run(command, cwd=folder, capture_output=True, check=False).returncode
-    if status or not (folder / "model_ncnn.py").is_file():
-        raise ValueError(f"pnnx cannot convert the model (exit status {status})")
+    ended = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+    if ended.returncode or not (folder / "model_ncnn.py").is_file():
+        last_line = ended.stderr.strip().rpartition("\n")[2]
+        raise ValueError(f"pnnx cannot convert the model (exit status {ended.returncode}) {last_line}")
     # pnnx exits 0 on an operator that it cannot convert, and leaves it under a name that is no ncnn layer.
     lines = (folder / "model.ncnn.param").read_text(errors="replace").splitlines()[2:]
     if left := sorted({kind for line in lines if ncnn.layer_to_index(kind := line.split()[0]) < 0}):

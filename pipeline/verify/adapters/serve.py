@@ -41,8 +41,8 @@ class Server:
         np.savez(path, *results.values())
         return {"names": list(results)}
 
-    def repeat(self, handle: int, feeds: dict[str, Any], runs: int, seconds: float, least: int) -> dict[str, Any]:
-        """Each run's time, and the resident memory after it. After `least` runs, stops once `seconds` have passed."""
+    def repeat(self, handle: int, feeds: dict[str, Any], runs: int, seconds: float) -> dict[str, Any]:
+        """Each run's time, and the resident memory after it. Stops early once `seconds` have passed."""
         import numpy as np
 
         infer, inputs = self._models[handle], _read(**feeds)
@@ -54,7 +54,7 @@ class Server:
             record[index, 0] = time.perf_counter() - start
             gc.collect(0)
             record[index, 1] = _resident_bytes()
-            if index + 1 >= least and time.monotonic() > deadline:
+            if time.monotonic() > deadline:
                 break
         times, memory = record[record[:, 0] >= 0].T.tolist()
         return {"seconds": times, "memory": memory}

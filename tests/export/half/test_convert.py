@@ -77,10 +77,12 @@ def convert(model, samples):
     return to_half(Plan(source, source, {}, keep_float32=kept))
 
 
+@pytest.mark.parametrize("batch", ["N", "1"])
 @pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
-def test_every_constant_and_attribute_is_converted_consistently(tmp_path, body):
+def test_every_constant_and_attribute_is_converted_consistently(tmp_path, body, batch):
+    text = f"g (float[N, 4, 8] x) => (y) {{ {body} }}".replace("[N,", f"[{batch},")
     used = {name: values for name, values in CONSTANTS.items() if name in body}
-    model = onnx.shape_inference.infer_shapes(parse(f"g (float[N, 4, 8] x) => (y) {{ {body} }}", **used))
+    model = onnx.shape_inference.infer_shapes(parse(text, **used))
     samples = [normal(4, 8), normal(4, 8, seed=1) - 2]
     expected = in_onnxruntime(model, samples)
 
@@ -145,6 +147,7 @@ def test_the_runner_rounds_after_each_node_as_the_reference_evaluator_does():
         np.testing.assert_array_equal(results["y"], ReferenceEvaluator(half).run(None, feeds)[0])
     assert list(results["y"][:2]) == [np.inf, 0]
     assert results["power"][0] == np.inf
+    assert len(half_runner(half).time(feeds, 3)) == 3
 
 
 @pytest.mark.parametrize(("trap", "casts"), [("fp16_overflow", 4), ("pad_constant_value", 2)])
