@@ -16,10 +16,10 @@ from pipeline.engine.sweep.gate import alone
 from pipeline.model.network import Runner, Tensors
 
 _WARM_UP = 3
-_ROUNDS = 5
+ROUNDS = 5
 _MOST_PER_ROUND = 10
 _SECONDS_PER_ROUND = 0.02
-_YARDSTICK = np.linspace(1, 2, 16384)
+_YARDSTICK = np.linspace(1, 2, 4096, dtype=np.float32).reshape(64, 64)
 
 
 @runtime_checkable
@@ -60,10 +60,10 @@ def measure(runners: Mapping[str, Runner], sample: Tensors) -> dict[str, Latency
     yardstick: list[float] = []
     with alone():
         repeats = {name: _repeats_per_round(timer) for name, timer in timers.items()}
-        for _ in range(_ROUNDS):
+        for _ in range(ROUNDS):
             for name, timer in timers.items():
                 seconds[name] += timer(repeats[name])
-            yardstick += _time_calls(lambda: np.sqrt(_YARDSTICK), 5)
+            yardstick += _time_calls(_yardstick, 7)
     return {name: summarize(seconds[name], _runtime(runners[name]), cpu_name(), yardstick) for name in runners}
 
 
@@ -96,6 +96,11 @@ def cpu_name() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
+
+
+def _yardstick() -> object:
+    """Shaped like a small layer, so that a busy neighbour on the core slows it as it would a model."""
+    return np.maximum(_YARDSTICK @ _YARDSTICK + _YARDSTICK, 0).clip(0, 9).mean(axis=0)
 
 
 def _runtime(runner: Runner) -> str:

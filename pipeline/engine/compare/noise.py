@@ -6,13 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.engine.latency import Latency
+from pipeline.engine.latency import ROUNDS, Latency
 from pipeline.engine.sweep.rows import Measurement
 
 _Z = 1.96
 _QUARTILES_APART = 1.349
 """In standard deviations."""
-_RESAMPLES = 2000
+_RESAMPLES, _AT_ONCE = 2000, 100
+_OF_A_MEDIAN = math.sqrt(math.pi / 2 / ROUNDS)
+"""A median's share of one value's deviation. Repeats in a row are not independent, so only the rounds count."""
+_BETWEEN_PROCESSES = 0.05
+"""What is allowed for the luck of one process, such as its memory layout, which its own repeats cannot show."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,7 @@ class Estimate:
 def latency_ratio(pairs: Sequence[tuple[Latency, Latency]]) -> Estimate:
     """The geometric mean of after / before, resampled over the models and over each one's own spread.
 
-    Repeats that follow each other are not independent, so the spread is not divided by their number. Where the
-    same CPU ran the yardstick at another speed, the interval stretches to the ratio without that change.
+    Where the same CPU ran the yardstick at another speed, the interval stretches to the ratio without that change.
     """
     logs = [math.log(after.median_ms / before.median_ms) for before, after in pairs]
     deviations = [math.hypot(_deviation(before), _deviation(after)) for before, after in pairs]
@@ -60,13 +63,16 @@ def _mean(values: Sequence[float], deviations: Sequence[float]) -> Estimate:
     mean, own = float(data.mean()), math.hypot(*deviations) / len(data)
     if len(data) == 1:
         return Estimate(mean, mean - _Z * own, mean + _Z * own)
-    means = np.array([random.choice(data, len(data)).mean() for _ in range(_RESAMPLES)])
+    means = np.ravel([random.choice(data, (_AT_ONCE, len(data))).mean(axis=1) for _ in range(_RESAMPLES // _AT_ONCE)])
     low, high = np.percentile(means + random.normal(0, own, _RESAMPLES), [2.5, 97.5]).tolist()
     return Estimate(mean, min(low, mean), max(high, mean))
 
 
 def _deviation(latency: Latency) -> float:
-    return math.log(latency.high_ms / latency.low_ms) / _QUARTILES_APART if latency.high_ms > latency.low_ms > 0 else 0
+    spread = math.log(latency.high_ms / latency.low_ms) if latency.high_ms > latency.low_ms > 0 else 0
+    if not latency.yardstick_ms:  # Measured elsewhere, in an unknown way.
+        return spread / _QUARTILES_APART
+    return math.hypot(spread / _QUARTILES_APART * _OF_A_MEDIAN, _BETWEEN_PROCESSES)
 
 
 def _drift(before: Latency, after: Latency) -> float:

@@ -68,9 +68,10 @@ def test_the_latency_interval_covers_the_truth_about_as_often_as_it_says():
 
 def test_a_machine_that_was_itself_slower_is_not_blamed_on_the_model():
     before, after = Latency(1, 1, 1, 50, "ort", "cpu", 1, 0.01), Latency(1.5, 1.5, 1.5, 50, "ort", "cpu", 1, 0.015)
-    assert latency_ratio([(before, after)]).low == pytest.approx(1)
-    assert latency_ratio([(before, replace(after, yardstick_ms=0.01))]).low == pytest.approx(1.5)
-    assert latency_ratio([(before, replace(after, cpu="another"))]).low == pytest.approx(1.5)
+    luck = math.exp(-1.96 * math.hypot(0.05, 0.05))
+    assert latency_ratio([(before, after)]).low == pytest.approx(luck)
+    assert latency_ratio([(before, replace(after, yardstick_ms=0.01))]).low == pytest.approx(1.5 * luck)
+    assert latency_ratio([(before, replace(after, cpu="another"))]).low == pytest.approx(1.5 * luck)
 
 
 def test_scores_on_the_same_samples_have_a_tighter_margin():

@@ -94,6 +94,19 @@ def test_every_part_of_the_page_keeps_users_text_as_text(run):
         assert shown in page.text
 
 
+def test_curves_are_drawn_and_too_many_classes_are_listed_instead(run):
+    export = run[0].exports["onnx"]
+    target = export.targets["scores.Target"] | {"classes": [f"word{index}" for index in range(1000)]}
+    for side in ("float", "export"):
+        curves = {"curve": [[0.1, 30, 2], [0.9, 0, 40]], "roc": [[0, 0], [5, 90]], "confusion": [[7, 999, 3]]}
+        target[side] = target[side] | curves
+
+    text = Page(render(replace(run[0], exports={"onnx": replace(export, targets={"t": target})}))).text
+
+    assert all(each in text for each in ("false accepts an hour", "true positives", "word999"))
+    assert "word500" not in text
+
+
 def test_a_picture_file_is_shown_in_its_own_colours(tmp_path):
     image = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
     cv2.imwrite(str(tmp_path / "a.bmp"), image)
