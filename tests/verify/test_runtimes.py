@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+from tests import denoiser
 from tests.verify.helpers import ROOT, corpus_case, normal, parse, residual, run, run_recipe
 
 RUNNER = """\
@@ -78,6 +79,19 @@ def test_ncnn_takes_a_scalar_input_and_a_pad_without_a_mode(tmp_path):
     result = run(tmp_path, "--set", "net.Constants=gain=3", model=model, Runtimes="onnxruntime ncnn")
     assert result.status == 0
     assert result.facts["runtimes"]["ncnn"]["tensors_compared"] == 2
+
+
+def test_a_streaming_gru_denoiser_runs_on_tract_in_half_floats_and_in_int8(tmp_path):
+    recordings = np.concatenate([denoiser.band_levels(20, seed) for seed in range(4)])
+    state = " ".join(f"{name}={source}" for name, source in denoiser.STATE.items())
+    streaming = "--set", f"net.State={state}", "--set", "net.FrameAxis=2"
+    keys = {"precision": "Int8", "more": ALSO_HALF, "Export": "onnx", "Runtimes": "onnxruntime tract"}
+
+    result = run(tmp_path, *streaming, model=denoiser.denoiser(), samples=recordings, **keys)
+
+    assert result.status == 0
+    assert result.metrics["verify"]["half"]["runtimes"]["tract"]["output_sqnr_db"] > 40
+    assert "gru_state_out" in {row["name"] for row in result.facts["runtimes"]["tract"]["tensors"]}
 
 
 def test_a_budget_lifts_to_a_precision_that_tract_can_load(tmp_path):

@@ -43,6 +43,7 @@ BODIES = {
     "gemm": "t = Reshape(x, flat) y = Gemm <alpha = 0.5, beta = 2.0, transB = 1> (t, matrix, row)",
     "lstm": f"{TIME_FIRST} y = LSTM <hidden_size = 4> (t, w4, r4)",
     "gru": f"{TIME_FIRST} y = GRU <hidden_size = 4, linear_before_reset = 1> (t, w3, r3)",
+    "gru along the open axis": "y = GRU <hidden_size = 4, linear_before_reset = 1> (x, w3, r3)",
     "batch transpose": "u = Unsqueeze(x, second) s = Squeeze(u, second) t = Transpose <perm = [1, 0, 2]> (s)"
     "y = MatMul(t, matrix)",
     "subgraphs": """mean = ReduceMean <keepdims = 0> (x) above = Greater(mean, low)
