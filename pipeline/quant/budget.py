@@ -49,7 +49,7 @@ def meet_budgets(
     search = _Search(fixed, build, evaluator)
     if search.margin([]) >= _COMFORTABLE:
         return search.plan([]), []
-    meter = Meter(draft.model, chunks.within(_RANKING_WORK, 4, 64))
+    meter = Meter(draft, chunks.within(_RANKING_WORK, 4, 64))
     tensors = _tensor_steps(draft, fixed, meter)
     weights: list[Step] = []
     if search.margin(tensors) < 0 and draft.request.capabilities.float_layers:

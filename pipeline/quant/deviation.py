@@ -16,6 +16,7 @@ from pipeline.model.extract import extract, free_inputs
 from pipeline.model.network import Tensors
 from pipeline.model.session import Session
 from pipeline.quant.chunks import Chunks
+from pipeline.quant.draft import Draft
 from pipeline.quant.placement import Group
 from pipeline.quant.plan import Encoding, Layer
 from pipeline.quant.qdq import qdq_model
@@ -25,7 +26,7 @@ Variant: TypeAlias = Callable[[Tensors], Tensors]
 
 @dataclass(frozen=True)
 class Deviation:
-    """Error power over signal power, summed over the outputs, for each chunk."""
+    """Error power over signal power, summed over the outputs and probes, for each chunk."""
 
     by_chunk: Array
 
@@ -37,10 +38,12 @@ class Deviation:
 class Meter:
     """Compares variants of a float model with the model itself."""
 
-    def __init__(self, model: ir.Model, chunks: Chunks) -> None:
-        self.model, self.chunks = model, chunks
-        self._judged = list(dict.fromkeys(map(_judged_tensor, model.graph.outputs)))
-        self._logits = {value.name for value in self._judged if not value.is_graph_output()}
+    def __init__(self, draft: Draft, chunks: Chunks) -> None:
+        self.model, self.chunks = draft.model, chunks
+        probes = [v for node in self.model.graph for v in node.outputs if v.name in draft.request.network.probes]
+        visible = [*self.model.graph.outputs, *probes]
+        self._judged = list(dict.fromkeys(map(_judged_tensor, visible)))
+        self._logits = {value.name for value in self._judged if value not in visible}
 
     def of_models(self, models: Sequence[onnx.ModelProto], *, optimize: bool = True) -> list[Deviation]:
         """Whole models with the same inputs."""

@@ -45,7 +45,7 @@ def by_own_error(draft: Draft) -> list[Group]:
 
 def output_errors(draft: Draft, chunks: Chunks, work: float = _RANKING_WORK) -> dict[str, float]:
     """The output error that each group causes alone, largest first, for as many likely groups as `work` affords."""
-    meter = Meter(draft.model, chunks.first(_RANKING_SAMPLES))
+    meter = Meter(draft, chunks.first(_RANKING_SAMPLES))
     each = 2 * (meter.chunks.sample_count * chunks.cost + len(draft.model.graph) * _SESSION_WORK)
     groups = by_own_error(draft)[: int(work / each)]
     errors = {
@@ -64,7 +64,7 @@ def tune_ranges(draft: Draft, errors: Mapping[str, float], total: float, chunks:
     groups = {group.name: group for group in draft.placement.groups if group.name not in draft.splits}
     costly = [name for name, error in errors.items() if error > _WORTH_TUNING * total and name in groups]
     held_back = np.array([chunks.is_held_back(index) for index in range(len(chunks))])
-    meter, encodings = Meter(draft.model, chunks), dict(draft.encodings)
+    meter, encodings = Meter(draft, chunks), dict(draft.encodings)
     for name in costly[: affordable if held_back.any() else 0]:
         trials = [encodings[name], *(_rescaled(draft, groups[name], factor) for factor in _FACTORS[1:])]
         by_chunk = np.array([each.by_chunk for each in meter.of_encodings(groups[name], trials)])
@@ -106,4 +106,4 @@ def equalization_hurts(draft: Draft, chunks: Chunks) -> bool:
 
 
 def _judge(draft: Draft, chunks: Chunks) -> Meter:
-    return Meter(draft.model, chunks.held_back().within(_JUDGING_WORK, 4, 64))
+    return Meter(draft, chunks.held_back().within(_JUDGING_WORK, 4, 64))

@@ -44,7 +44,8 @@ RUN_FILES = """
 import sys, numpy, onnxruntime
 x = numpy.load(sys.argv[1])
 for path in sys.argv[2:]:
-    numpy.save(path + ".npy", onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, {"x": x})[0])
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    numpy.save(path + ".npy", session.run(None, {"x": x})[0])
 """
 
 
