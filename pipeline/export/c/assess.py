@@ -43,7 +43,7 @@ def assess_folder(
         "bit_exact_samples": checked,
         "kernels": runner.kernels() if isinstance(runner, Binary) else None,
     }
-    return Assessment(facts, tuple(failures), (_UNVERIFIED,) if runner is None and len(samples) else ())
+    return Assessment(facts, tuple(failures), (_UNVERIFIED,) if runner is None else ())
 
 
 def _compare(program: Program, runner: Runner, samples: Sequence[Tensors], macs: int) -> tuple[int, str]:

@@ -37,6 +37,12 @@ def _notices(section: CExport, quantization: Quantization, sketch: Design) -> li
             f"Rescaling={section.rescaling} rounds the weights a second time, so the C export will be less accurate "
             "than the plan; with [quantization] Profile=PowerOfTwo it is exact"
         )
+    for key, limit, size in (
+        ("MaxRam", section.ram_limit, sketch.sizes["ram_bytes"]),
+        ("MaxFlash", section.flash_limit, sketch.sizes["flash_bytes"]),
+    ):
+        if limit is not None and size > limit:
+            notices.append(f"the C export will need about {size:,} bytes, and {key} is {limit:,}")
     if names := _floats_between_layers(sketch):
         notices.append(f"in the C export, float steps lie between integer layers, before {', '.join(names)}")
     return notices

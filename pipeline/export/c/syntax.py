@@ -44,7 +44,7 @@ def array(name: str, values: Array) -> str:
     flat = values.ravel()
     if flat.itemsize == 1 and flat.size >= WORDS_FROM:
         words = np.pad(flat, (0, -flat.size % 8)).view("<u8").tolist()
-        return _definition("uint64_t", name, f"{len(words)} + Q_SLACK / 8", [f"0x{word:016x}" for word in words])
+        return _definition("uint64_t", name, f"{len(words)} + (Q_SLACK + 7) / 8", [f"0x{word:016x}" for word in words])
     items = map(str if flat.itemsize == 1 else number, flat.tolist())
     return _definition(c_type(flat.dtype.name), name, f"{flat.size} + Q_SLACK", list(items))
 

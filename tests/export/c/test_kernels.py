@@ -5,39 +5,66 @@ import pytest
 from tests.export.c.building import SANITIZERS, cpu_has, export, make, on_cortex_m4
 from tests.export.c.zoo import CASES, graph_of
 
-FLOAT_CASES = ("automatic_padding", "factors_above_one", "mixed_widths")
+WIDE_CASES = ("convolutions", "depthwise_convolutions", "pools", "channel_gains", "mixed_widths", "pads", "recurrent")
 
 
-@pytest.fixture(scope="module", params=["Fixed-point", "Floating-point"])
-def folder(request, tmp_path_factory, program):
+@pytest.fixture(scope="module")
+def fixed(tmp_path_factory):
+    graph = graph_of(*CASES)
+    graph.dtype = "int16"
+    for name in WIDE_CASES:
+        CASES[name](graph)
+    return export(tmp_path_factory.mktemp("zoo"), graph.plan(), graph.samples()[1:])
+
+
+@pytest.fixture(scope="module")
+def floating(tmp_path_factory):
+    """Floating-point rescaling replaces one function of each instruction set, which any layer reaches."""
+    graph = graph_of("automatic_padding")
+    return export(tmp_path_factory.mktemp("zoo"), graph.plan(), graph.samples()[1:], rescaling="Floating-point")
+
+
+@pytest.fixture
+def folder(request, program):
     program("make")
-    fixed = request.param == "Fixed-point"
-    graph = graph_of(*CASES, dtypes=("uint8", "int16")) if fixed else graph_of(*FLOAT_CASES, seed=1)
-    return export(tmp_path_factory.mktemp("zoo"), graph.plan(), graph.samples()[1:], rescaling=request.param)
+    return request.getfixturevalue(getattr(request, "param", "fixed"))
 
 
+@pytest.mark.parametrize("folder", ["fixed", "floating"], indirect=True)
 def test_plain_c_is_exact_and_clean_under_the_sanitizers(folder):
-    assert "passed: 3 samples on portable" in make(folder, f"-O1 -DQ_PORTABLE {SANITIZERS}", "test")
+    assert "passed: 3 samples on portable" in make(folder, f"-O0 -DQ_PORTABLE {SANITIZERS}", "test")
 
 
-def test_avx2_is_exact(folder, program):
+@pytest.mark.parametrize(("folder", "flags"), [("fixed", "-O2"), ("floating", "-O0")], indirect=["folder"])
+def test_avx2_is_exact(folder, flags, program):
     emulator = [] if cpu_has("avx2") else [f"RUN={program('qemu-x86_64')} -cpu max"]
 
-    assert "passed: 3 samples on avx2" in make(folder, "-O2 -mavx2", *emulator, "test")
+    assert "passed: 3 samples on avx2" in make(folder, f"{flags} -mavx2", *emulator, "test")
 
 
-def test_the_hosts_best_kernels_are_exact_and_stay_inside_their_buffers(folder):
-    """No emulator here has AVX-512, so that path runs only on a CPU that has it."""
-    output = make(folder, f"-O1 -march=native {SANITIZERS}", "test")
+@pytest.mark.parametrize(
+    ("folder", "flags"), [("fixed", "-O2"), ("fixed", f"-O0 {SANITIZERS}"), ("floating", "-O0")], indirect=["folder"]
+)
+def test_the_hosts_best_kernels_are_exact_and_stay_inside_their_buffers(folder, flags):
+    """QEMU has no AVX-512, so that path runs only on a CPU that has it."""
+    output = make(folder, f"{flags} -march=native", "test")
 
     assert f"passed: 3 samples on {'avx512-vnni' if cpu_has('avx512_vnni', 'avx512bw') else ''}" in output
 
 
-@pytest.mark.parametrize(("architecture", "kernels"), [("armv8.2-a+dotprod", "neon-dotprod"), ("armv8-a", "neon")])
-def test_aarch64_is_exact(folder, program, architecture, kernels):
+@pytest.mark.parametrize(
+    ("folder", "flags", "kernels"),
+    [
+        ("fixed", "-O2 -march=armv8.2-a+dotprod", "neon-dotprod"),
+        ("fixed", "-O0 -march=armv8-a", "neon"),
+        ("floating", "-O0 -march=armv8-a", "neon"),
+    ],
+    indirect=["folder"],
+)
+def test_aarch64_is_exact(folder, program, flags, kernels):
     tools = f"CC={program('aarch64-linux-gnu-gcc')}", "LDFLAGS=-static", f"RUN={program('qemu-aarch64')} -cpu max"
 
-    assert f"passed: 3 samples on {kernels}," in make(folder, f"-O2 -march={architecture}", *tools, "test")
+    assert f"passed: 3 samples on {kernels}," in make(folder, flags, *tools, "test")
 
 
 def test_cortex_m4_is_exact(folder, program):

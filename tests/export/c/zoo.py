@@ -56,6 +56,23 @@ def depthwise_convolutions(g):
 
 
 @case
+def few_filters_with_many_taps(g):
+    x = g.input(1, 16, 6, 5)
+    g.result(*(g.conv(x, channels, 16, 3, 3, pads=[1, 1, 1, 1]) for channels in (4, 7, 8, 16, 32)))
+    g.result(*(g.conv(x, channels, 8, 3, 3, group=2) for channels in (4, 8, 16, 32)))
+
+
+@case
+def weights_written_as_words(g):
+    g.result(g.add("Gemm", g.input(1, 1001), g.random(33, 1001), g.random(33), transB=1))
+
+
+@case
+def taps_that_meet_only_padding(g):
+    g.result(*(g.conv(g.input(1, 4, 2, 9), 4, 4 // groups, 5, 5, group=groups, pads=[2] * 4) for groups in (1, 4)))
+
+
+@case
 def automatic_padding(g):
     x = g.input(1, 3, 8, 7)
     g.result(*(g.conv(x, 5, 3, 3, 4, strides=[2, 2], auto_pad=pad) for pad in ("SAME_UPPER", "SAME_LOWER", "VALID")))

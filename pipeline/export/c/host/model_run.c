@@ -124,7 +124,9 @@ static int run_tensors(const char *input_path, const char *output_path, int chec
     fclose(input);
     if (fclose(output) || failed) return refuse(output_path, checking ? "cannot be read" : "cannot be written");
     if (status < 0 || !samples) return refuse(input_path, "its size is not a whole number of float32 inputs");
-    if (checking) printf("%s: %ld samples on %s, %ld values differ\n", differences ? "FAILED" : "passed", samples, Q_TARGET, differences);
+    if (!checking) return DONE;
+    printf("%s: %ld samples on " Q_TARGET ", ", differences ? "FAILED" : "passed", samples);
+    printf("%ld values differ\n", differences);
     return differences ? MISMATCH : DONE;
 }
 
@@ -164,7 +166,7 @@ static int bench(void)
     INFER(arena);
     for (runs = 0; runs < 2001 && (runs < 9 || total < 0.5); ++runs) total += seconds[runs] = time_inference();
     qsort(seconds, runs, sizeof *seconds, compare_times);
-    printf("%s, median of %lu runs, microseconds per inference: %.2f\n", Q_TARGET, (unsigned long)runs, 1e6 * seconds[runs / 2]);
+    printf(Q_TARGET ", median of %d runs, microseconds per inference: %.2f\n", (int)runs, 1e6 * seconds[runs / 2]);
     return DONE;
 }
 

@@ -72,12 +72,15 @@ static const char *read_chunks(FILE *file, clip *audio)
 {
     wav_format format = {0, 0, 0};
     uint8_t head[12], body[26];
-    if (fread(head, 12, 1, file) != 1 || memcmp(head, "RIFF", 4) || memcmp(head + 8, "WAVE", 4)) return "not a WAV file";
+    if (fread(head, 12, 1, file) != 1 || memcmp(head, "RIFF", 4) || memcmp(head + 8, "WAVE", 4)) {
+        return "not a WAV file";
+    }
     while (fread(head, 8, 1, file) == 1) {
         const uint32_t size = little_endian(head + 4, 4);
         size_t taken = 0;
         if (!memcmp(head, "data", 4)) {
-            return is_readable(&format) ? read_frames(file, &format, size, audio) : "its samples are neither PCM nor float";
+            if (!is_readable(&format)) return "its samples are neither PCM nor float";
+            return read_frames(file, &format, size, audio);
         }
         if (!memcmp(head, "fmt ", 4) && (taken = fread(body, 1, Q_MIN(size, sizeof body), file)) >= 16) {
             format.code = little_endian(body, 2);

@@ -121,8 +121,9 @@ Q_INLINE void q_load_span(q_vec *vectors, const void *values, q_repeat repeat)
     int j;
     Q_UNROLL for (j = 0; j < 4; ++j) {
         const q_vec index = q_add(_mm512_slli_epi32(repeat, 2), q_splat(j));
-        vectors[j] = _mm512_mask_blend_epi32(late, _mm512_permutex2var_epi32(q_load(bytes), index, q_load(bytes + 64)),
-                                             _mm512_permutex2var_epi32(q_load(bytes + 128), index, q_load(bytes + 192)));
+        const q_vec front = _mm512_permutex2var_epi32(q_load(bytes), index, q_load(bytes + 64));
+        const q_vec back = _mm512_permutex2var_epi32(q_load(bytes + 128), index, q_load(bytes + 192));
+        vectors[j] = _mm512_mask_blend_epi32(late, front, back);
     }
 }
 

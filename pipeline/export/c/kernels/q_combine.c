@@ -55,9 +55,11 @@ static void combine_wide(const q_combine_layer *layer, const void *a, const void
     int32_t row, i, at = 0;
     for (row = 0; row < shape->rows; ++row) {
         for (i = 0; i < shape->columns; ++i, ++at) {
+            const int32_t beside = row * shape->b_row_step + i * shape->b_column_step;
             const int64_t x = q_read(a, layer->a_type, at) - layer->a_zero;
-            const int64_t y = q_read(b, layer->b_type, row * shape->b_row_step + i * shape->b_column_step) - layer->b_zero;
-            q_finish(&layer->rescale, 0, layer->product ? x * y : x * layer->a_weight + y * layer->b_weight, output, at);
+            const int64_t y = q_read(b, layer->b_type, beside) - layer->b_zero;
+            const int64_t sum = layer->product ? x * y : x * layer->a_weight + y * layer->b_weight;
+            q_finish(&layer->rescale, 0, sum, output, at);
         }
     }
 }

@@ -60,7 +60,9 @@ void q_quantize(const q_convert_layer *layer, const void *input, void *output)
         if (type == Q_U8) q_store_low_bytes((uint8_t *)output + i, codes);
         else q_store_words((uint8_t *)output + 2 * i, codes);
     }
-    if (i < count) store_some(output, type, i, 1, to_codes(q_real_mul(load_some(input, i, count - i), l.scale), &l), count - i);
+    if (i < count) {
+        store_some(output, type, i, 1, to_codes(q_real_mul(load_some(input, i, count - i), l.scale), &l), count - i);
+    }
 }
 
 void q_split(const q_convert_layer *layer, const void *input, void *output)

@@ -88,7 +88,9 @@ void q_depthwise(const q_conv_layer *layer, const q_band *band)
         f.weights = (const int8_t *)layer->weights + channel;
         q_load_span(f.bias, (const int32_t *)layer->bias + channel, f.repeat);
         q_load_span(f.factors, (const uint8_t *)layer->rescale.factors + 4 * channel, f.repeat);
-        for (left = spans; left >= Q_SPAN_PIXELS; left -= Q_SPAN_PIXELS) run_spans(&f, &w, input, output, Q_SPAN_PIXELS);
+        for (left = spans; left >= Q_SPAN_PIXELS; left -= Q_SPAN_PIXELS) {
+            run_spans(&f, &w, input, output, Q_SPAN_PIXELS);
+        }
         for (; Q_SPAN_PIXELS > 1 && left; --left) run_spans(&f, &w, input, output, 1);
     }
 }

@@ -27,7 +27,8 @@ static void run_pixel(const q_conv_layer *layer, const uint8_t *window, void *ou
         add_plane(layer, window, channel, count, low);
         if (layer->type == Q_U16) add_plane(layer, window + layer->band_bytes, channel, count, high);
         for (i = 0; i < count; ++i) {
-            q_finish(&layer->rescale, channel + i, bias[i] + low[i] + 256 * (int64_t)high[i], output, index + channel + i);
+            const int64_t sum = bias[i] + low[i] + 256 * (int64_t)high[i];
+            q_finish(&layer->rescale, channel + i, sum, output, index + channel + i);
         }
     }
 }

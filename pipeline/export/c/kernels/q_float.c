@@ -23,7 +23,8 @@ static uint32_t to_bits(float value)
 /* exp(r) - 1 for |r| <= ln(2) / 2. */
 static float small_expm1(float r)
 {
-    return r + r * r * (0.5f + r * (0.16666667f + r * (0.041666668f + r * (0.008333334f + r * (0.0013888889f + r * 0.0001984127f)))));
+    const float late_terms = 0.008333334f + r * (0.0013888889f + r * 0.0001984127f);
+    return r + r * r * (0.5f + r * (0.16666667f + r * (0.041666668f + r * late_terms)));
 }
 
 static float exponential(float x)
@@ -127,7 +128,9 @@ void q_softmax(const q_float_layer *layer, const void *input, void *output)
     for (first = 0; first < layer->shape.rows * columns; first += columns) {
         const float largest = fold(Q_MAXIMUM, input, first, columns);
         float total;
-        for (i = first; i < first + columns; ++i) q_write_float(output, i, exponential(q_read_float(input, i) - largest));
+        for (i = first; i < first + columns; ++i) {
+            q_write_float(output, i, exponential(q_read_float(input, i) - largest));
+        }
         total = fold(Q_ADD, output, first, columns);
         for (i = first; i < first + columns; ++i) q_write_float(output, i, q_read_float(output, i) / total);
     }

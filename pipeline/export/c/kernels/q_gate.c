@@ -30,7 +30,8 @@ static void gate_wide(const q_gate_layer *layer, const void *input, void *output
         for (channel = 0; channel < layer->channels; ++channel, ++at) {
             const int64_t x = q_read(input, layer->type, at) - layer->zero_point;
             const int64_t gate = x * layer->slopes[channel] + layer->offset;
-            q_finish(&layer->rescale, channel, layer->bias[channel] + x * Q_MIN(Q_MAX(gate, 0), layer->limit), output, at);
+            const int64_t sum = layer->bias[channel] + x * Q_MIN(Q_MAX(gate, 0), layer->limit);
+            q_finish(&layer->rescale, channel, sum, output, at);
         }
     }
 }

@@ -55,8 +55,9 @@ static void step(const q_gru_layer *layer, const uint8_t *x, const uint8_t *stat
         const int32_t recalled = layer->linear_before_reset
             ? gated(gate(layer, units + i, x, state), project(&layer->recurrent, 2 * units + i, state))
             : project(&layer->recurrent, 2 * units + i, spare);
+        const int32_t heard = project(&layer->input, 2 * units + i, x);
         /* tanh(v) = 2 * sigmoid(2 * v) - 1, which in Q15 is the sigmoid's Q16 less a half. */
-        const int32_t tangent = sigmoid(layer->sigmoid, 2 * (project(&layer->input, 2 * units + i, x) + recalled)) - ONE / 2;
+        const int32_t tangent = sigmoid(layer->sigmoid, 2 * (heard + recalled)) - ONE / 2;
         const int32_t candidate = (tangent + (1 << layer->headroom >> 1)) >> layer->headroom;
         const int32_t next = candidate + gated(gate(layer, i, x, state), read_signed(state, i) - candidate);
         q_write(output, Q_U16, i, Q_MIN(next, 32767) + 32768);

@@ -58,8 +58,12 @@
 #define Q_ALIGNED
 #endif
 
-/* Without optimization, forced inlining only multiplies the stack. */
-#if defined(__GNUC__) && defined(__OPTIMIZE__)
+/* Without optimization, or under the sanitizers, inlining and unrolling only multiply the stack and the build time. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
+#define Q_TUNED 1
+#endif
+
+#ifdef Q_TUNED
 #define Q_INLINE static inline __attribute__((always_inline))
 #else
 #define Q_INLINE static inline
@@ -72,10 +76,10 @@
 #endif
 
 /* Tiles of sums live in registers only if the loops over them are unrolled. */
-#if defined(__clang__) && defined(__OPTIMIZE__)
+#if defined(Q_TUNED) && defined(__clang__)
 #define Q_UNROLL _Pragma("clang loop unroll(full)")
 #pragma clang diagnostic ignored "-Wpass-failed"
-#elif defined(__GNUC__) && __GNUC__ >= 8 && defined(__OPTIMIZE__)
+#elif defined(Q_TUNED) && __GNUC__ >= 8
 #define Q_UNROLL _Pragma("GCC unroll 16")
 #else
 #define Q_UNROLL
@@ -115,6 +119,7 @@ typedef struct {
     const void *weights;           /* Depthwise: [tap][channel]. Otherwise: [group][16 channels][tap][channel][4]. */
     const void *bias;              /* With the zero point's share. int32_t where rescale.quick, else int64_t. */
     int32_t large_weights;         /* Whether two neighbouring products can pass 16 bits. */
+    int32_t paired_taps;           /* Whether every even tap and the next read eight neighbouring inputs. */
     q_rescale rescale;
     const q_window *pool;          /* A max pool applied to each band, or NULL. Its windows share no rows. */
 } q_conv_layer;

@@ -5,8 +5,8 @@ static int32_t look_up(const q_table_layer *layer, int32_t channel, int32_t code
 {
     const int32_t entry = channel * layer->entries + (code >> layer->shift), past = code & ((1 << layer->shift) - 1);
     const int32_t left = q_read(layer->tables, layer->out_type, entry);
-    if (!past) return left;
-    return left + (((q_read(layer->tables, layer->out_type, entry + 1) - left) * past + (1 << layer->shift >> 1)) >> layer->shift);
+    const int32_t rise = past ? q_read(layer->tables, layer->out_type, entry + 1) - left : 0;
+    return left + ((rise * past + (1 << layer->shift >> 1)) >> layer->shift);
 }
 
 void q_table(const q_table_layer *layer, const void *input, void *output)

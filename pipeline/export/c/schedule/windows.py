@@ -122,6 +122,7 @@ def conv(schedule: Schedule, op: Conv, pool: MaxPool | None = None) -> None:
         "weights": Data(packed.weights, is_weights=True),
         "bias": bias_for_raw_codes(op),
         "large_weights": int(packed.large),
+        "paired_taps": int(np.array_equal(packed.tap_offsets[::2] + 4, packed.tap_offsets[1::2])),
         "rescale": rescale_fields(op.rescale, op.output),
         "pool": Struct("q_window", {**_window_fields(pool), "images": 1}) if pool else None,
     }
