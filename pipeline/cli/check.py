@@ -23,13 +23,17 @@ def command(
     recipe: Path, overrides: dict[str, str], dot: Path | None, plugins: tuple[Path, ...], allow_commands: bool
 ) -> None:
     """Show each step's size from the files to the Targets, or every fault at once. It reads headers only."""
-    from pipeline.engine.check import check_recipe, load_recipe
-    from pipeline.report.check import render_check
+    from pipeline.engine.check import check_recipe, check_stimuli, is_data_only, load_recipe
+    from pipeline.report.check import render_check, render_data_check
     from pipeline.report.dot import render_dot
 
     if dot and dot.suffix.lower() in (".ini", ".onnx", ".tpl"):
         raise click.BadParameter(f"{dot} would be overwritten; name a .dot file", param_hint="--dot")
-    checked = check_recipe(load_recipe(recipe, overrides, plugins), allow_commands)
+    loaded = load_recipe(recipe, overrides, plugins)
+    if is_data_only(loaded) and not dot:
+        click.echo(render_data_check(loaded.graph, check_stimuli(loaded)))
+        return
+    checked = check_recipe(loaded, allow_commands)
     if dot == Path("-"):
         click.echo(render_dot(checked), nl=False)
         return

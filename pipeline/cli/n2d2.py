@@ -16,7 +16,7 @@ _CLIPPING = ("None", "MSE", "KL-Divergence")
 _TRAINING = re.compile(
     r"-(learn|find-lr|stop-valid|keep-weights|valid-metric|pre-samples|log|report|save|load|bench).*"
 )
-_SUBSETS = ("-nb-test", "-test-index", "-test-id")
+_SUBSETS = ("-test-index", "-test-id")
 
 
 @click.command(
@@ -25,6 +25,7 @@ _SUBSETS = ("-nb-test", "-test-index", "-test-id")
 )
 @recipe_argument
 @click.option("-test", is_flag=True, help="Score the Test set; on its own, in float.")
+@click.option("-nb-test", default=-1, help="How many stimuli are scored, spread over the labels; -1 is all.")
 @click.option("-export", metavar="TYPE", help="ONNX, C or CPP, written to export_<TYPE>_int8.")
 @click.option("-nbbits", default=8, help="8, or -16 or -32 for a float ONNX export.")
 @click.option("-calib", default=0, help="How many stimuli calibrate, spread over the labels; -1 is all.")
@@ -87,8 +88,7 @@ def _unsupported(flag: str, known: list[str]) -> QuantiniError:
     if _TRAINING.fullmatch(flag):
         return QuantiniError(f"{flag} is not supported: training and its logs are out of scope", fix="remove it")
     if flag in _SUBSETS:
-        fix = "size the Test set in [database], with PerLabelPartitioning=0 and Test=COUNT"
-        return QuantiniError(f"{flag} is not supported: the whole Test set is scored", fix=fix)
+        return QuantiniError(f"{flag} is not supported: stimuli are not picked one by one", fix="use -nb-test COUNT")
     return QuantiniError(f"{flag} is not supported", fix=did_you_mean(flag, known) or "see `quantini RECIPE -h`")
 
 

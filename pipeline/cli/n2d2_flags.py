@@ -29,6 +29,7 @@ class Flags:
     seed: int = 0
     weights: str | None = None
     test: bool = False
+    nb_test: int = -1
     export: str | None = None
     nbbits: int = 8
     calib: int = 0
@@ -96,6 +97,8 @@ class Flags:
             yield f"{section}.Rescaling", self.act_rescaling_mode, f"-act-rescaling-mode {self.act_rescaling_mode}"
         if self.seed:  # N2D2 takes 0 from the clock, which no one can repeat.
             yield "database.Seed", str(self.seed), f"-seed {self.seed}"
+        if self.nb_test >= 0:
+            yield "database.TestSamples", str(self.nb_test), f"-nb-test {self.nb_test}"
         yield from self._calibration()
 
     def warn(self) -> None:

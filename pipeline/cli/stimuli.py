@@ -63,7 +63,7 @@ def command(
         raise click.UsageError(f"end --to in one of {', '.join(_FORMAT_OF_SUFFIX)}, or give --format")
     stimuli = check_stimuli(load_recipe(recipe, overrides, plugins))
     chosen = Split(split) if split else stimuli.scoring_split
-    items = stimuli.spread(chosen)[:limit] if limit else stimuli.items(chosen)
+    items = stimuli.spread(chosen)[:limit] if limit else stimuli.to_write(chosen)
     if not items:
         counts = ", ".join(f"{name} has {count}" for name, count in stimuli.counts().items())
         raise DataError(f"the {chosen} set is empty: {counts}", fix=f"choose another --split, or raise {chosen}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline.data.database import BaseDatabase, Database, Listing, OnError, Opening, WindowTail
 from pipeline.data.items import Entry, Header, Item, Kind, Reader, Split
-from pipeline.data.partition import Drawer
+from pipeline.data.partition import Drawer, spread
 from pipeline.data.survey import report_skipped, some, survey
 from pipeline.errors import DataError, Place, Problem, RecipeError, SectionError
 from pipeline.graph.node import Graph, Node
@@ -26,6 +26,8 @@ class Dataset:
     node: Node[Any]
     reader: Reader = field(default_factory=Reader)
     """The first section's."""
+    entries: list[Entry] = field(default_factory=list)
+    """All of them, as listed."""
     label_ids: dict[str, int] = field(default_factory=dict)
     sets: dict[Split, list[Item]] = field(default_factory=lambda: {split: [] for split in Split})
     headers: dict[Split, dict[Header, list[Item]]] = field(default_factory=lambda: {split: {} for split in Split})
@@ -83,7 +85,15 @@ def collect(graph: Graph, inputs: Mapping[str, Spec]) -> Dataset:
     if not any(dataset.sets.values()):
         raise RecipeError(first.problem("Test", "every set is empty", fix="raise Learn, Validation or Test"))
     _check_groups(dataset)
+    _shorten_test(dataset, first.config.test_samples)
     return dataset
+
+
+def _shorten_test(dataset: Dataset, count: int) -> None:
+    if not count:
+        raise RecipeError(dataset.node.problem("TestSamples", "0 leaves nothing to score", fix="use -1 for all"))
+    if count > 0:
+        dataset.sets[Split.TEST] = spread(dataset.sets[Split.TEST])[:count]
 
 
 @contextmanager
@@ -129,6 +139,7 @@ def _add(dataset: Dataset, node: Node[Any], database: BaseDatabase, listing: Lis
         if label is not None:
             dataset.label_ids.setdefault(label, len(dataset.label_ids))
     entries = [entry for entry in listing.entries if id(entry) not in found.faults]
+    dataset.entries += entries
     prefix = _prefix(dataset.node.config, database)
     # A gap in numbered labels, or a label that was all skipped, must not be the smallest in equal partitioning.
     gaps = set(dataset.labels) - {entry.label for entry in entries} - known
@@ -186,5 +197,6 @@ def _check_groups(dataset: Dataset) -> None:
             home, other = homes.setdefault(item.entry.group, (split, item))
             if item.entry.group and home is not split:
                 message = f"group {item.entry.group!r} is in two sets: {other.name} in {home}, {item.name} in {split}"
-                key = "GroupColumn" if dataset.node.given("GroupColumn") else "GroupPattern"
-                raise RecipeError(dataset.node.problem(key, message, fix=f"move it into one set, or remove {key}"))
+                key = "GroupPattern" if dataset.node.given("GroupPattern") else "GroupColumn"
+                otherwise = "remove GroupPattern" if key == "GroupPattern" else "set GroupColumn=None"
+                raise RecipeError(dataset.node.problem(key, message, fix=f"move it into one set, or {otherwise}"))

@@ -66,6 +66,8 @@ class BaseDatabase(Section):
     """A label that takes id 0, whether or not any stimulus has it."""
     on_error: OnError = OnError.STOP
     """What an unusable file does: stop the run, or be skipped and listed."""
+    test_samples: Annotated[int, Field(ge=-1)] = -1
+    """Keep only this many of the Test set, spread over the labels, for a quick look; -1 keeps all."""
     load_in_memory: bool = False
     """Accepted for N2D2's recipes. Data is always read as it is needed."""
 

@@ -40,6 +40,8 @@ def of_intake(headers: Headers, sources: Mapping[Header, Spec], intake: Intake) 
         log.warning("%s: %s", change, some(names))
     for dtype, names in _names(headers, lambda header: _other_depth(header, intake)).items():
         log.warning("%s images are scaled to the first file's type, %s: %s", dtype, intake.image_dtype, some(names))
+        if intake.image_dtype == "uint16":
+            log.warning("every image now reaches the transformations as 0..65535, so dividing by 255 is not enough")
     scales = _names(headers, lambda header: header.kind is Kind.AUDIO and header.full_scale)
     if intake.integer_audio and len(scales) > 1:
         ranges = "; ".join(f"{scale:.0f} for {some(names, 1)}" for scale, names in scales.items())

@@ -4,12 +4,13 @@ import logging
 import math
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, zip_longest
 
 import numpy as np
 
-from pipeline.data.items import Entry, Split
+from pipeline.data.items import Entry, Item, Split
 from pipeline.errors import SectionError
 
 log = logging.getLogger(__name__)
@@ -91,6 +92,19 @@ def pooled(entries: Sequence[Entry], counts: Sequence[int], drawer: Drawer) -> S
         drawn, pool = drawer.draw(pool, count)
         sets[split] = [entries[index] for index in drawn]
     return sets
+
+
+def spread(items: Iterable[Item]) -> list[Item]:
+    """The items, in an order in which the labels take turns."""
+    by_label: dict[int, dict[int, list[Item]]] = {}
+    for item in items:
+        by_label.setdefault(item.label, {}).setdefault(id(item.entry), []).append(item)
+    # Windows of one recording are alike, so each label takes turns among its recordings too.
+    return _take_turns(_take_turns(by_label[label].values()) for label in sorted(by_label))
+
+
+def _take_turns(queues: Iterable[Sequence[Item]]) -> list[Item]:
+    return [item for item in chain.from_iterable(zip_longest(*queues)) if item is not None]
 
 
 def _counts(shares: Shares, available: int) -> tuple[int, int, int]:

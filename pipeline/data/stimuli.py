@@ -3,15 +3,14 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import chain, zip_longest
-from typing import Any
 
 from pipeline.data.collect import Dataset, collect
 from pipeline.data.feed import Feed, FrontEndFacts
 from pipeline.data.frame_feed import FrameFeed
 from pipeline.data.items import Item, Split
+from pipeline.data.partition import spread
 from pipeline.data.provider import Declaration, declare
 from pipeline.data.statistics import publish_statistics
 from pipeline.data.survey import report_skipped
@@ -89,11 +88,15 @@ class Stimuli:
 
     def spread(self, split: Split) -> Sequence[Item]:
         """A set, in an order in which the labels take turns."""
-        by_label: dict[int, dict[int, list[Item]]] = {}
-        for item in self.items(split):
-            by_label.setdefault(item.label, {}).setdefault(id(item.entry), []).append(item)
-        # Windows of one recording are alike, so each label takes turns among its recordings too.
-        return _take_turns(_take_turns(by_label[label].values()) for label in sorted(by_label))
+        return spread(self.items(split))
+
+    def to_write(self, split: Split) -> Sequence[Item]:
+        """A set for a file. Unlabelled tensors keep their stored order, since position is all that identifies them."""
+        items = self.items(split)
+        if self.labels or not self._dataset.reader.holds_tensors:
+            return items
+        position = {id(entry): index for index, entry in enumerate(self._dataset.entries)}
+        return sorted(items, key=lambda item: position[id(item.entry)])
 
     def scoring_items(self) -> Sequence[Item]:
         return self.items(self.scoring_split)
@@ -166,7 +169,3 @@ def _key_problems(graph: Graph) -> list[Problem]:
         except QuantiniError as error:
             problems += [each for each in error.problems if not (each.place and "]_" in each.place.text)]
     return problems
-
-
-def _take_turns(queues: Iterable[Sequence[Any]]) -> list[Item]:
-    return [item for item in chain.from_iterable(zip_longest(*queues)) if item is not None]

@@ -1,6 +1,7 @@
 """Feeds stored tensors as they are, checked against the model's inputs or the provider's size."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,8 @@ from pipeline.errors import DataError, Problem, RecipeError, SectionError, did_y
 from pipeline.graph.spec import Array, Shape, Spec, Step, format_shape
 
 log = logging.getLogger(__name__)
+
+_NUMBERED = re.compile(r"(arr_|dataset )?\d+")
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class TensorFeed:
 
     def _pair(self, stored: tuple[str, ...]) -> tuple[int, ...]:
         """Which stored array feeds each input: the one of its name, else the next of those left."""
+        stored = tuple(self._as_input(name, stored) for name in stored)
         spare = [index for index, name in enumerate(stored) if name not in self.names]
         unmatched = [name for name in self.names if name not in stored]
         if unmatched and len(unmatched) != len(spare):
@@ -89,14 +93,23 @@ class TensorFeed:
                 f"the data has {len(stored)} arrays ({some(stored, 8)}), but there are {len(self.names)} inputs "
                 f"({some(self.names, 8)})",
                 notes=[f"no array is named {unmatched[0]}; {hint}"] if hint else [],
-                fix="name each array after its input, or store one for each input, in order",
+                fix="name each array after its input, or store one for each input, in order; "
+                "if one holds the labels, name it with LabelArray",
             )
         if spare and not unmatched:
             log.warning(
                 "no input is named after these arrays, which are not used: %s", some([stored[i] for i in spare])
             )
+        if len(spare) > 1 and unmatched and not all(_NUMBERED.fullmatch(stored[index]) for index in spare):
+            pairs = (f"{stored[index]} feeds {name}" for index, name in zip(spare, unmatched, strict=True))
+            log.warning("the arrays are not named after the inputs, so they go in order: %s", ", ".join(pairs))
         left = iter(spare)
         return tuple(stored.index(name) if name in stored else next(left) for name in self.names)
+
+    def _as_input(self, name: str, stored: tuple[str, ...]) -> str:
+        """The input that an array's name plainly means: `Mask` for `mask`, or `input` for TensorFlow's `input:0`."""
+        inputs, rivals = ([each for each in names if _plain(each) == _plain(name)] for names in (self.names, stored))
+        return inputs[0] if len(inputs) == len(rivals) == 1 else name
 
     def _prove(self) -> tuple[list[Spec], list[tuple[Spec, ...]]]:
         headers = self._dataset.merged_headers()
@@ -145,6 +158,10 @@ class TensorFeed:
         if self._declaration.key:
             return self._declaration.problem(message, fix=fix)
         return self._dataset.node.problem("DataPath", message, fix=fix)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r":0$|[\W_]", "", name).casefold()
 
 
 def _shown(spec: Spec) -> str:

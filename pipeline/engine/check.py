@@ -9,7 +9,9 @@ from pipeline.engine.recipe import Recipe, load_recipe
 from pipeline.errors import Place, Problem
 from pipeline.graph.registry import Role
 
-__all__ = ["Checked", "Recipe", "check_recipe", "check_stimuli", "load_recipe"]
+__all__ = ["Checked", "Recipe", "check_recipe", "check_stimuli", "is_data_only", "load_recipe"]
+
+_DATA_ROLES = (Role.DATABASE, Role.PROVIDER, Role.TRANSFORMATION, Role.STATISTICS)
 
 
 def check_recipe(
@@ -59,6 +61,14 @@ def check_stimuli(recipe: Recipe) -> Stimuli:
     if stimuli is None or faults:
         raise faults.error()
     return stimuli
+
+
+def is_data_only(recipe: Recipe) -> bool:
+    """Whether the recipe stops at the provider, with no section that needs a model."""
+    graph = recipe.graph
+    others = (graph.document.sections[node.name] for node in graph.nodes.values() if node.role not in _DATA_ROLES)
+    # The sections that every recipe is given have no keys and no line.
+    return bool(graph.of(Role.DATABASE)) and not any(section.entries or section.place.line for section in others)
 
 
 def _missing_model(recipe: Recipe) -> list[Problem]:

@@ -9,6 +9,7 @@ from pipeline.graph.names import PROVIDERS, role_of
 from pipeline.graph.node import Graph, Node
 from pipeline.graph.overrides import apply_key_overrides, unread_overrides
 from pipeline.graph.registry import Role, Section, section_types
+from pipeline.graph.synonyms import our_name
 from pipeline.graph.unread import judge_global_keys, judge_sections, named_sections
 from pipeline.ini.document import GLOBAL, Document, Entry, RawSection
 from pipeline.ini.expansion import expand, mark_references
@@ -80,7 +81,8 @@ def _unknown_type(written: str, role: Role, types: Mapping[str, type[Section]]) 
     # Every name shares its ending, which would make any two of them look alike.
     ending = {Role.TRANSFORMATION: "Transformation", Role.DATABASE: "_Database"}.get(role, "")
     stems = {name.removesuffix(ending): name for name in types if name}
-    guess = did_you_mean(written.removesuffix(ending), stems).removeprefix("did you mean ").removesuffix("?")
+    stem = written.removesuffix(ending)
+    guess = our_name(stem, stems) or did_you_mean(stem, stems).removeprefix("did you mean ").removesuffix("?")
     plug_in = "; a plug-in's type needs --plugin FILE" if ending else ""
     fix = f"did you mean {stems[guess]}?" if guess else f"use one of {_listed(types)}{plug_in}"
     return f"there is no {role} type {written!r}", fix

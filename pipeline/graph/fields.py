@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails, to_jsonable_python
 
 from pipeline.errors import Problem, RecipeError, did_you_mean
 from pipeline.graph.registry import Section
+from pipeline.graph.synonyms import our_name
 from pipeline.graph.values import TEXT, UnreadableError, ValueType, value_type
 from pipeline.ini import limits
 from pipeline.ini.document import Document, Entry, RawSection
@@ -145,7 +146,7 @@ class _Reader:
         if (lower == "type" and owner) or any(fnmatchcase(lower, pattern.lower()) for pattern in ignored):
             return
         names = [key.name for key in self._keys]
-        guess = did_you_mean(entry.key, names)
+        guess = did_you_mean(our_name(entry.key, names) or entry.key, names)
         self._excused.update(name for name in names if guess.endswith(f" {name}?"))
         fix = guess or (f"remove it; the keys are {', '.join(names)}" if names else "remove it")
         self._report(f"{owner or 'this section'} has no key {shorten(entry.key)}", entry, fix)

@@ -7,9 +7,9 @@ from typing import Any
 from pipeline.data.stimuli import Split, Stimuli
 from pipeline.engine.checked import Checked
 from pipeline.graph.fields import as_json
-from pipeline.graph.node import Node
+from pipeline.graph.node import Graph, Node
 from pipeline.graph.registry import Role
-from pipeline.graph.spec import format_shape
+from pipeline.graph.spec import Step, format_shape
 from pipeline.report.terminal_text import printable
 
 _MOST_LABELS = 40
@@ -17,15 +17,20 @@ _TARGET_KEYS = ("TopN",)
 
 
 def render_check(checked: Checked) -> str:
-    blocks = [_steps(checked), _counts(checked.stimuli), _table(list(_plan(checked)))]
+    blocks = [_steps(checked.steps, checked.graph), _counts(checked.stimuli), _table(list(_plan(checked)))]
     return "\n\n".join([*blocks, f"{printable(str(checked.recipe.path))}: every size agrees."])
 
 
-def _steps(checked: Checked) -> str:
-    steps = checked.steps
+def render_data_check(graph: Graph, stimuli: Stimuli) -> str:
+    """For a recipe that has no model yet."""
+    verdict = f"{printable(str(graph.path))}: the data's sizes agree. There is no model, so only `stimuli` can use it."
+    return "\n\n".join([_steps(stimuli.steps, graph), _counts(stimuli), verdict])
+
+
+def _steps(steps: Sequence[Step], graph: Graph) -> str:
     rows = [("Section", "Step", "Output", "Axes", "Type", "Rate")]
     for section, group in groupby(steps, key=lambda step: step.section):
-        node = checked.graph.nodes.get(section)
+        node = graph.nodes.get(section)
         for index, step in enumerate(group):
             spec = step.spec
             batched = node is not None and node.role in (Role.CELL, Role.TARGET) and spec.shape[:1] == (1,)

@@ -224,3 +224,34 @@ def test_following_the_fix_mends_a_size_that_the_model_cannot_take(desk, declare
     desk.write(RECIPE.partition("[scores")[0])
     assert fix in desk.problem(keys).fix
     assert desk.check(mended).network.inputs["x"].shape == (1, *map(int, declared.split(",")[1:]))
+
+
+def test_a_recipe_with_no_model_has_its_data_checked_but_does_not_run(desk):
+    desk.write(DATA)
+    outcome = desk.quantini("check", "r.ini")
+    assert outcome.status == 0, outcome.err
+    assert all(text in outcome.out for text in ("1x8x1", "/down", "There is no model"))
+    assert desk.quantini("check", "r.ini", "--set", "sp.Size=9 1 1").status == 2
+    assert desk.quantini("run", "r.ini").status == 2
+
+
+@pytest.mark.parametrize("more", ["[scores.Target]", "[quantization]\nMinSqnr=30", "[export.onnx]\nType=ONNX"])
+def test_a_section_that_needs_a_model_fails_the_check_without_one(desk, more):
+    desk.write(DATA + more)
+    outcome = desk.quantini("check", "r.ini")
+    assert outcome.status == 2
+    assert "has no model" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("keys", "ours"),
+    [
+        ("Type=MelSpectrogramTransformation\nhop_length=4", "Hop"),
+        ("Type=MelSpectrogramTransformation\nwin_length=4", "FrameLength"),
+        ("Type=MFCCTransformation\nNMels=4", "Bands"),
+        ("Type=LogMelTransformation", "MelSpectrogramTransformation"),
+    ],
+)
+def test_another_librarys_name_points_at_ours(desk, keys, ours):
+    desk.append(f"[sp.Transformation-features]\n{keys}")
+    assert f"did you mean {ours}?" in desk.quantini("check", "r.ini").err

@@ -114,3 +114,15 @@ def test_the_example_is_copied_whole_and_never_over_an_edit(desk):
     desk.write("; mine", "demo/sound1d.ini")
     assert desk.quantini("init", "--example", "demo").status == 2
     assert (desk.folder / "demo/sound1d.ini").read_text() == "; mine"
+
+
+def test_a_manifest_beside_a_flat_folder_gives_the_labels(desk):
+    write_clips(desk.folder / "esc", labels=["audio"], each=6)
+    (desk.folder / "esc/meta").mkdir()
+    desk.write("filename,target\n" + "".join(f"{index}.wav,{index % 3}\n" for index in range(6)), "esc/meta/esc.csv")
+    assert "Type=Manifest_Database" in drafted(desk, "esc")
+
+
+def test_an_archive_of_x_and_y_is_labelled(desk):
+    np.savez("d.npz", x=np.ones((6, 1, 8), "f"), y=np.arange(6) % 3)
+    assert "LabelArray=y" in drafted(desk, "d.npz")

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import onnx
 import pytest
 
@@ -26,6 +27,7 @@ def translated(desk, monkeypatch):
     ("flags", "section", "key", "value"),
     [
         ("-seed 7", "database", "Seed", 7),
+        ("-nb-test 2", "database", "TestSamples", 2),
         ("-calib 5", "calibration", "Samples", 5),
         ("-calib 5 --set calibration.Samples=3", "calibration", "Samples", 3),
         ("-act-clipping-mode None", "calibration", "Method", "MinMax"),
@@ -85,3 +87,11 @@ def test_an_export_lands_in_n2d2s_folder_and_spares_the_users_files(desk):
     assert "QuantizeLinear" in {node.op_type for node in onnx.load("export_ONNX_int8/model.onnx").graph.node}
     assert json.loads((desk.folder / "runs/r-export_ONNX_int8/metrics.json").read_text())
     assert (desk.folder / "requirements.txt").read_text() == "numpy"
+
+
+def test_a_shortened_test_set_sees_every_label(desk):
+    outcome = desk.quantini("r.ini", "-test", "-nb-test", "3")
+    assert outcome.status == 0, outcome.err
+    assert "3 Test" in outcome.out
+    assert desk.quantini("stimuli", "r.ini", "--to", "s.npz", "--set", "database.TestSamples=3").status == 0
+    assert np.load("s.npz")["labels"].tolist() == [0, 1, 2]

@@ -102,3 +102,19 @@ def test_a_failure_exits_2_and_changes_nothing(tmp_path, capsys, target, options
 
     assert fault in capsys.readouterr().err
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+
+
+def test_a_conversion_does_not_shuffle_unlabelled_tensors(tmp_path):
+    np.save(tmp_path / "d.npy", X)
+    recipe(tmp_path, "[database]\nType=NPZ_Database\nDataPath=d.npy\n")
+
+    assert dump(tmp_path, "out.npz") == 0
+
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["stimuli"], X)
+
+
+def test_a_list_keeps_its_labels(source):
+    assert dump(source, "out.txt") == 0
+
+    stimuli = built(source, database("RawList", "out.txt", "LabelPath=out_raw/label_ids.txt"), TWO)
+    assert [item.label for item in stimuli.scoring_items()] == LABELS.tolist()

@@ -103,6 +103,7 @@ def test_esc50s_manifest_works_as_it_ships(tmp_path, manifest):
     ("text", "encoding"),
     [
         ("file,label,split\na.wav,yes,val\né.wav,no,test\n", "utf-8"),
+        ("a.wav,yes,val\né.wav,no,test\n", "utf-8-sig"),
         ("Recordings;;\r\n;;\r\nSplit;File Name;LABEL\r\nDev;a.wav;yes\r\nTEST;é.wav;no\r\n", "cp1252"),
         ('path\tclass\tset\n"a.wav"\t yes \tvalidation\né.wav\tno\ttesting\n', "utf-16"),
     ],
@@ -125,16 +126,26 @@ def test_a_speaker_follows_the_set_that_one_of_its_lines_names(tmp_path, manifes
 @pytest.mark.parametrize(
     ("text", "keys", "fault"),
     [
-        ("a.wav,yes\n", "", "no line of column names"),
+        ("yes,a.wav\n", "", "no line of column names"),
         ("file,label\na.wav,yes\n", "LabelColumn=lable", "did you mean label?"),
         ("file,label\na.wav,yes\nz.wav,no\n", "", "z.wav: No such file"),
         ("file,label\na.wav,yes\na.wav,no\n", "", "more than once: a.wav"),
         ("file,label\na.wav,dog, barking\n", "", "m.csv:2 has 3 columns"),
         ("file,split\na.wav,tset\n", "", "m.csv:2: 'tset' is not the name of a set"),
         ("file,split,speaker\na.wav,val,ann\nb.wav,test,ann\n", "", "group 'ann' is in two sets"),
+        ("file,split,speaker\na.wav,val,ann\nb.wav,test,ann\n", "", "or set GroupColumn=None"),
     ],
 )
 def test_a_wrong_manifest_is_refused_with_its_cause(tmp_path, manifest, text, keys, fault):
     manifest(text)
 
     assert fault in refusal(tmp_path, MANIFEST + keys)
+
+
+@pytest.mark.parametrize(("first", "warned"), [("0,1,2,label", True), ("0,1,2,3", True), ("0,1,3,a", False)])
+def test_pandas_numbered_header_is_warned_of(tmp_path, caplog, first, warned):
+    (tmp_path / "t.csv").write_text(f"{first}\n0.5,1.5,2.5,a\n")
+
+    built(tmp_path, "[database]\nType=CSV_Database\nDataPath=t.csv\n")
+
+    assert ("NbHeaderLines=1" in caplog.text) == warned

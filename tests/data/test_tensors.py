@@ -175,7 +175,7 @@ def test_raw_hdf5_takes_type_and_shape_from_the_model(tmp_path, marked):
 
 def test_an_hdf5_file_in_neither_layout_is_told_both(tmp_path):
     with h5py.File(tmp_path / "d.h5", "w") as file:
-        file["images"] = X
+        file["train/images"] = X
 
     assert "/value/<sample>/<input>" in refusal(tmp_path, database("HDF5", "d.h5"))
 
@@ -236,3 +236,39 @@ def test_raw_files_that_do_not_fit_are_refused(raws, line, inputs, fault):
     (raws / "list.txt").write_text(line)
 
     assert fault in refusal(raws, database("RawList", "list.txt"), inputs)
+
+
+def test_a_name_in_another_case_or_without_its_port_still_finds_its_input(tmp_path):
+    np.savez(tmp_path / "d.npz", Right=X + 1, Left=X)
+
+    assert_feeds(built(tmp_path, database("NPZ", "d.npz"), {"left:0": ONE["x"], "right:0": ONE["x"]}), X, X + 1)
+
+
+def test_named_arrays_that_go_in_order_are_told(tmp_path, caplog):
+    np.savez(tmp_path / "d.npz", audio=X, tokens=IDS)
+
+    built(tmp_path, database("NPZ", "d.npz"), TWO)
+
+    assert "audio feeds x, tokens feeds ids:0" in caplog.text
+
+
+@pytest.mark.parametrize(("type", "name"), [("NPZ", "d.npz"), ("HDF5", "d.h5")])
+def test_plain_arrays_take_their_labels_from_label_array(tmp_path, type, name):
+    arrays = {"features": X, "y": np.arange(12) // 6}
+    np.savez(tmp_path / "d.npz", **arrays)
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file.update(arrays)
+
+    stimuli = built(tmp_path, database(type, name, "LabelArray=y"), ONE)
+
+    assert_feeds(stimuli, X)
+    assert [item.label for item in stimuli.items(Split.TEST)] == arrays["y"].tolist()
+    assert "name it with LabelArray" in refusal(tmp_path, database(type, name), ONE)
+    assert "has no array z" in refusal(tmp_path, database(type, name, "LabelArray=z"), ONE)
+
+
+def test_a_stacked_test_case_feeds_a_model_with_a_fixed_batch(tmp_path):
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file["value/0"] = X
+
+    assert_feeds(built(tmp_path, database("HDF5", "d.h5"), {"x": Spec((5, 2, 3))}), X)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import ClassVar
@@ -32,6 +33,7 @@ _USUAL_SPLITS = {
     Split.VALIDATION: ("validation", "valid", "val", "dev", "calibration", "calib"),
     Split.TEST: ("test", "testing", "eval", "evaluation"),
 }
+_UNNAMED_COLUMNS = ("file", "label", "split", "speaker")
 _TITLE_ROWS = 20
 
 
@@ -40,7 +42,7 @@ class ManifestDatabase(ListedDatabase):
     """A CSV file with a line of column names, then a line for each audio or image file, as ESC-50 ships.
 
     Labels that are whole numbers are their own ids; other labels are sorted bytewise. Lines that name no set are
-    divided by Learn, Validation and Test.
+    divided by Learn, Validation and Test. With no line of names, the columns are file, label, split and speaker.
     """
 
     CARRIED: ClassVar[tuple[str, ...]] = (*Database.CARRIED, "file_column", "label_column", "group_column")
@@ -89,6 +91,10 @@ class ManifestDatabase(ListedDatabase):
             if wanted & set(map(_plain, row.cells)):
                 return row
         names = rows[0].cells if rows else []
+        if names and extension(names[0]) in FORMATS and len(names) <= len(_UNNAMED_COLUMNS):
+            columns = _UNNAMED_COLUMNS[: len(names)]
+            log.warning("%s has no line of column names, so they are taken as: %s", self.data_path, ", ".join(columns))
+            return replace(rows[0], line=0, cells=list(columns))
         if not names or any(extension(name) in FORMATS for name in names):
             fix = "start it with a line such as: file,label"
             raise SectionError("DataPath", f"{self.data_path} has no line of column names", fix=fix)

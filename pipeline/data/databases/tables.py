@@ -1,5 +1,7 @@
 """CSV_Database: one stimulus a line."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +15,8 @@ from pipeline.data.readers.table import Row, read_table
 from pipeline.errors import SectionError
 from pipeline.graph.registry import section
 from pipeline.graph.spec import Array
+
+log = logging.getLogger(__name__)
 
 
 @section("CSV_Database")
@@ -49,6 +53,9 @@ class TableDatabase(PartitionedDatabase):
             label, cells = self._parted(row)
             vectors.append(np.array(table.numbers(row, cells), np.float32))
             entries.append(Entry(f"{self.data_path.name}:{row.line}", label, self.data_path, len(entries)))
+        if not self.nb_header_lines and _counts_columns(vectors):
+            message = "%s: this line counts 0, 1, 2..., as pandas names columns; to skip it, set NbHeaderLines=1"
+            log.warning(message, entries[0].name)
         labels = [entry.label for entry in entries]
         if self.has_labels:
             warn_of_doubtful(labels, self.data_path)
@@ -65,6 +72,10 @@ class TableDatabase(PartitionedDatabase):
             raise SectionError("LabelColumn", message, fix="count columns from 0, or set HasLabels=0")
         cells = list(row.cells)
         return tidy(cells.pop(self.label_column)) or None, cells
+
+
+def _counts_columns(vectors: Sequence[Array]) -> bool:
+    return len(vectors) > 1 and len(vectors[0]) > 2 and np.array_equal(vectors[0], np.arange(len(vectors[0])))
 
 
 class _RowReader(Reader):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -14,7 +14,8 @@ from pipeline.data.database import BaseDatabase, Listing, Opening, PartitionedDa
 from pipeline.data.databases.labels import natural_order, tidy
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, refuse_if_huge
 from pipeline.data.readers.table import MAX_TABLE_BYTES
-from pipeline.errors import DataError, SectionError
+from pipeline.data.survey import some
+from pipeline.errors import DataError, SectionError, did_you_mean
 from pipeline.graph.registry import keys
 from pipeline.graph.spec import Array, Spec
 from pipeline.textfile import read_text
@@ -50,12 +51,14 @@ class Store:
 class TensorDatabase(PartitionedDatabase):
     """The keys of every tensor database."""
 
-    CARRIED: ClassVar[tuple[str, ...]] = (*BaseDatabase.CARRIED, "channels_last", "sample_rate")
+    CARRIED: ClassVar[tuple[str, ...]] = (*BaseDatabase.CARRIED, "label_array", "channels_last", "sample_rate")
 
     data_path: Path
     """The file or folder."""
     label_path: Path | None = None
     """A text file with each sample's label on a line. Whole numbers are their own ids; other labels are sorted."""
+    label_array: str = "labels"
+    """The name of the array that holds the labels, in NumPy's and HDF5 files."""
     channels_last: bool = False
     """The files hold channels last, as SNPE's older converters want them, and the model takes channels first."""
     sample_rate: PositiveFloat | None = None
@@ -63,6 +66,13 @@ class TensorDatabase(PartitionedDatabase):
 
     def store(self, opening: Opening) -> Store:
         raise NotImplementedError
+
+    def has_labels(self, names: Collection[str], where: object) -> bool:
+        """Whether LabelArray is among a file's arrays. Only the default may be missing."""
+        if self.label_array not in names and self.label_array != "labels":
+            fix = did_you_mean(self.label_array, names) or f"use one of: {some(list(names), 12)}"
+            raise SectionError("LabelArray", f"{where} has no array {self.label_array}", fix=fix)
+        return self.label_array in names
 
     def open(self, opening: Opening) -> Listing:
         require(self.data_path, "DataPath", folder=self.data_path.is_dir())

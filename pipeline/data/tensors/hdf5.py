@@ -17,9 +17,9 @@ from pipeline.data.tensors.base import Store, Stored, in_numeric_order, label_na
 from pipeline.data.tensors.raw import RawKeys
 from pipeline.errors import DataError, SectionError
 from pipeline.graph.registry import section
-from pipeline.graph.spec import Array
+from pipeline.graph.spec import Array, Shape, format_shape
 
-_LAYOUTS = "store datasets as /value/<input> for one sample, or as /value/<sample>/<input> for many"
+_LAYOUTS = "store datasets as /value/<input> for one sample, as /value/<sample>/<input> for many, or at the root"
 
 
 @section("HDF5_Database")
@@ -27,7 +27,8 @@ class Hdf5Database(RawKeys):
     """An HDF5 file in either of Samsung ONE's layouts, or a folder of them, typed or raw, in either byte order.
 
     `/value/<input>` is an nnpkg test case, and `/value/<sample>/<input>` is a record-minmax calibration set. Both are
-    read in numeric order. Names in `/name` pair arrays with inputs, and a dataset `/labels` holds labels.
+    read in numeric order. Names in `/name` pair arrays with inputs, and a dataset `/labels` holds labels. A file with
+    no `/value` is read as an `.npz` is: each dataset at its root is an array whose first axis counts samples.
     """
 
     def store(self, opening: Opening) -> Store:
@@ -52,13 +53,15 @@ class _File:
         self._path, self._opening = path, opening
         with _reading(path):
             self._file = h5py.File(path, "r", locking=False)
-            self._value = self._file.get("value")
-            if not isinstance(self._value, h5py.Group) or not len(self._value):
+            self._labels = database.label_array if database.has_labels(self._file, path) else None
+            self._plain = not isinstance(self._file.get("value"), h5py.Group)
+            self._value = self._file if self._plain else self._file["value"]
+            self._children = in_numeric_order(name for name in self._value if not self._plain or name != self._labels)
+            self._nested = bool(self._children) and isinstance(self._value[self._children[0]], h5py.Group)
+            if not self._children or (self._plain and self._nested):
                 raise DataError(f"{path} has no group /value, or it is empty", fix=_LAYOUTS)
-            self._children = in_numeric_order(self._value)
-            self._nested = isinstance(self._value[self._children[0]], h5py.Group)
             first = self._datasets(0)
-            self._raw = database.raw_layout(opening) if self._is_raw(first, database) else None
+            self._raw = database.raw_layout(opening) if not self._plain and self._is_raw(first, database) else None
             self._rows = 0 if self._nested or self._raw else self._batch(first)
             self.names = tuple(self._raw.inputs) if self._raw else self._names(first)
 
@@ -67,9 +70,9 @@ class _File:
         refuse_if_countless(self._path, count)
         labels: Sequence[str | None] = [None] * count
         with _reading(self._path):
-            if "labels" in self._file:
-                refuse_if_huge(f"/labels in {self._path}", self._file["labels"].nbytes)
-                labels = label_names(np.asarray(self._file["labels"][()]), count, self._path)
+            if self._labels:
+                refuse_if_huge(f"/{self._labels} in {self._path}", self._file[self._labels].nbytes)
+                labels = label_names(np.asarray(self._file[self._labels][()]), count, self._path)
         records = self._children if self._nested else map(str, range(count))
         return [Entry(f"{name}[{record}]", labels[i], self._path, i) for i, record in enumerate(records)]
 
@@ -89,7 +92,8 @@ class _File:
         import h5py
 
         group = self._value[self._children[record]] if self._nested else self._value
-        datasets = [group[name] for name in in_numeric_order(group)] if isinstance(group, h5py.Group) else []
+        names = in_numeric_order(group) if self._nested and isinstance(group, h5py.Group) else self._children
+        datasets = [group[name] for name in names] if isinstance(group, h5py.Group) else []
         if not datasets or not all(isinstance(each, h5py.Dataset) and each.shape is not None for each in datasets):
             raise DataError(f"{group.name} in {self._path} is empty, or mixes groups and datasets", fix=_LAYOUTS)
         return datasets
@@ -117,9 +121,15 @@ class _File:
         """How many samples a test case's first axis counts; 0 if it is one sample with no batch axis."""
         lengths = {each.shape[0] if each.shape else 0 for each in datasets}
         specs = list(self._opening.inputs.values())
-        if specs:
+        if self._plain:
+            if len(lengths) > 1 or 0 in lengths:
+                listed = ", ".join(f"{each.name} is {format_shape(each.shape)}" for each in datasets)
+                message = f"the first axis counts samples, but in {self._path}, {listed}"
+                raise DataError(message, fix="give every dataset one row for each sample")
+            batched = True
+        elif specs:
             ranks = sorted(len(spec.shape) for spec in specs) == sorted(each.ndim for each in datasets)
-            batched = ranks and all(spec.shape[:1] in ((1,), (None,)) for spec in specs)
+            batched = ranks and all(_may_count_samples(spec.shape, lengths) for spec in specs)
         else:
             batched = any(each.ndim > 1 for each in datasets)
         return int(lengths.pop()) if batched and len(lengths) == 1 else 0
@@ -131,6 +141,11 @@ class _File:
         names = [stated.get(key, f"dataset {key}" if key.isdigit() and self._opening.inputs else key) for key in keys]
         texts = tuple(name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names)
         return texts if len(set(texts)) == len(texts) else tuple(keys)
+
+
+def _may_count_samples(shape: Shape, lengths: set[int]) -> bool:
+    """A first axis that the model fixes at the stored length may be no batch at all, so that array is fed whole."""
+    return shape[:1] in ((1,), (None,)) or (len(shape) > 1 and shape[0] not in lengths)
 
 
 @contextmanager

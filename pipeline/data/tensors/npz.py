@@ -25,11 +25,11 @@ class NpzDatabase(TensorDatabase):
     def store(self, opening: Opening) -> Store:
         path = self.data_path
         if not path.is_dir():
-            return _stacked(path, _arrays(path))
+            return _stacked(self, _arrays(path))
         folders = list(walk(path, 1))
         files = {name[:-4]: path / name for name in in_numeric_order(folders[0].files) if extension(name) == "npy"}
-        if "labels" in files or (files and files.keys() == opening.inputs.keys()):
-            return _stacked(path, {name: NpyArray(file) for name, file in files.items()})
+        if self.label_array in files or (files and files.keys() == opening.inputs.keys()):
+            return _stacked(self, {name: NpyArray(file) for name, file in files.items()})
         entries = [
             Entry("/".join((*folder.parts, name)), "".join(folder.parts) or None, folder.path / name)
             for folder in folders
@@ -46,9 +46,9 @@ def _arrays(path: Path) -> dict[str, NpyArray]:
     return {"stimuli": NpyArray(path)} if extension(path.name) == "npy" else npz_arrays(path)
 
 
-def _stacked(path: Path, found: Mapping[str, NpyArray]) -> Store:
-    arrays = dict(found)
-    labels = arrays.pop("labels", None)
+def _stacked(database: NpzDatabase, found: Mapping[str, NpyArray]) -> Store:
+    path, arrays = database.data_path, dict(found)
+    labels = arrays.pop(database.label_array) if database.has_labels(arrays, path) else None
     # `quantini stimuli` writes these two beside the tensors.
     files = arrays.pop("files") if "files" in arrays and arrays["files"].dtype.kind == "U" else None
     if files:

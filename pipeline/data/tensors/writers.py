@@ -25,7 +25,8 @@ from pipeline.workers import ordered_map
 log = logging.getLogger(__name__)
 
 Sample = tuple[Array, ...]
-_OUR_NAMES = re.compile(r"\d{6,}(_\d+)?\.(raw|h5)")
+_LABELS = "label_ids.txt"
+_OUR_NAMES = re.compile(rf"\d{{6,}}(_\d+)?\.(raw|h5)|{re.escape(_LABELS)}")
 
 
 @dataclass(frozen=True)
@@ -148,9 +149,18 @@ def _write_list(dump: Dump, target: Path, named: bool) -> None:
             for file, array in zip(files, sample, strict=True):
                 (folder / file).write_bytes(_raw(array))
             lines.write(" ".join(f"{prefix}{home / file}" for prefix, file in zip(prefixes, files, strict=True)) + "\n")
+        _write_labels(dump, folder / _LABELS, final / _LABELS)
+
+
+def _write_labels(dump: Dump, staged: Path, final: Path) -> None:
+    if dump.stimuli.labels:
+        staged.write_text("".join(f"{label}\n" for label in dump.labels.tolist()), encoding="utf-8")
+        log.warning("a list holds no labels, so their ids are in %s; LabelPath reads them back", final)
 
 
 def _write_directory(dump: Dump, target: Path) -> None:
+    if dump.stimuli.labels:
+        log.warning("a folder of raw files holds no labels; every other format keeps them")
     with _staged_folder(target) as folder:
         for index, sample in enumerate(dump.samples()):
             (folder / f"{index:06}.raw").write_bytes(b"".join(map(_raw, sample)))

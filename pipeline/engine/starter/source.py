@@ -8,11 +8,13 @@ from pathlib import Path
 from pipeline.data.databases.walk import Folder, walk
 from pipeline.data.items import Kind
 from pipeline.data.readers import FORMATS, extension
+from pipeline.data.tensors.npy import npz_arrays
 from pipeline.engine.starter.text import block, comment, guess, path_value
 from pipeline.errors import DataError
 
 _NOISE = "_background_noise_"
 _HELD_OUT_FOLDERS = ("val", "valid", "validation", "dev", "test")
+_USUAL_LABEL_ARRAYS = ("y", "y_test", "y_val", "y_train", "label", "target", "targets")
 _HEAD_BYTES = 1 << 14
 _SHARES = (
     comment("A fifth of each label calibrates, and the rest is scored. Use data that the model was not trained on."),
@@ -54,7 +56,43 @@ def _folder(path: Path) -> str:
             return _section("NPZ", path)
         if found.keys() & {"raw", "bin", "data"}:
             return _section("RawList", path)
+        if found.keys() & {"h5", "hdf5"}:
+            return _section("HDF5", path)
+    elif manifest := _manifest(folders):
+        return guess(f"the files share one folder, so {manifest.name} gives their labels.") + "\n" + _table(manifest)
     return _section("DIR", path, *_folder_keys(folders), shares=_folder_shares(folders[0]))
+
+
+def _manifest(folders: list[Folder]) -> Path | None:
+    """The one table that lists the files, where folders cannot be labels: ESC-50's `meta/esc50.csv` for `audio/`."""
+    homes = [folder for folder in folders if any(_is_media(name) for name in folder.files)]
+    tables = [folder.path / name for folder in folders for name in folder.files if extension(name) in ("csv", "tsv")]
+    if len(homes) > 1:
+        return None
+    listing = [table for table in tables if _lists_files(_head(table))]
+    near = len(listing) == 1 and (homes[0].path == listing[0].parent or homes[0].parts == ("audio",))
+    return listing[0] if near else None
+
+
+def _is_media(name: str) -> bool:
+    return extension(name) in FORMATS and FORMATS[extension(name)].kind is not Kind.MATRIX
+
+
+def _head(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="ignore")
+
+
+def _lists_files(head: str) -> bool:
+    return any(suffix.lower() in FORMATS for suffix in re.findall(r"\.([A-Za-z]\w+)", head))
+
+
+def _archive(path: Path) -> str:
+    names = list(npz_arrays(path))
+    labels = [name for name in names if name.lower() in _USUAL_LABEL_ARRAYS]
+    if len(names) != 2 or len(labels) != 1 or "labels" in names:
+        return _section("NPZ", path)
+    return _section("NPZ", path, guess(f"the array {labels[0]} holds labels."), f"LabelArray={labels[0]}")
 
 
 def _folder_keys(folders: list[Folder]) -> list[str]:
@@ -75,9 +113,8 @@ def _folder_shares(root: Folder) -> tuple[str, ...]:
 
 
 def _table(path: Path) -> str:
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="ignore")
-    if any(suffix.lower() in FORMATS for suffix in re.findall(r"\.([A-Za-z]\w+)", head)):
+    head = _head(path)
+    if _lists_files(head):
         return _section("Manifest", path)
     has_header = not re.match(r"\s*[-+.0-9]", head)
     return _section(
@@ -91,7 +128,8 @@ def _table(path: Path) -> str:
 
 
 _FILES: dict[str, Callable[[Path], str]] = {
-    **dict.fromkeys(("npz", "npy"), lambda path: _section("NPZ", path)),
+    "npz": _archive,
+    "npy": lambda path: _section("NPZ", path),
     **dict.fromkeys(("h5", "hdf5"), lambda path: _section("HDF5", path)),
     **dict.fromkeys(("txt", "list"), lambda path: _section("RawList", path)),
     **dict.fromkeys(("csv", "tsv"), _table),
