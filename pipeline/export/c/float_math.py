@@ -45,7 +45,7 @@ def _log(x: Array) -> Array:
 
 
 def _sqrt(x: Array) -> Array:
-    root = ((x.view(np.uint32) >> 1) + 0x1FBD1DF5).view(np.float32)
+    root: Array = ((x.view(np.uint32) >> 1) + 0x1FBD1DF5).view(np.float32)
     for _ in range(3):
         root = 0.5 * (root + x / root)
     return np.where(x > _SMALLEST, root, 0)

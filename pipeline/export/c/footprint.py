@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.export.c.arena import Arena
 from pipeline.export.c.frontend import ExportedFrontEnd
 from pipeline.export.c.schedule.calls import Call, Data, Fields, Schedule, Struct
-from pipeline.export.c.schedule.views import Kind
+from pipeline.export.c.schedule.views import Buffer, Kind
 from pipeline.export.c.sections import Rescaling
 
 
@@ -128,7 +128,7 @@ def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode:
 
 def _constant_bytes(calls: list[Call]) -> list[Counter[str]]:
     """For each call, the weights and tables that it is the first to use."""
-    seen, counts = set(), []
+    seen, counts = set[Buffer](), []
     for call in calls:
         fresh = dict.fromkeys(pointer.buffer for pointer in call.inputs if pointer.buffer not in seen)
         seen.update(fresh)

@@ -31,7 +31,8 @@ def _centred(codes: Array, tensor: Tensor) -> Array:
 
 
 def _round_shift(values: Array, shift: int) -> Array:
-    return (values + (1 << shift >> 1)) >> shift
+    rounded: Array = (values + (1 << shift >> 1)) >> shift
+    return rounded
 
 
 def _rescaled(sums: Array, rescale: Rescale, factors: Array, output: Tensor) -> Array:
@@ -42,7 +43,8 @@ def _rescaled(sums: Array, rescale: Rescale, factors: Array, output: Tensor) -> 
         steps = np.rint(clamp(scaled, -_FAR, _FAR))
     else:
         steps = _round_shift(sums * factors, rescale.shift)
-    return np.clip(steps + output.zero_point, rescale.low, rescale.high)
+    codes: Array = np.clip(steps + output.zero_point, rescale.low, rescale.high)
+    return codes
 
 
 def _along(values: Array, axis: int | None, rank: int) -> Array:
@@ -54,7 +56,7 @@ def _windows(image: Array, window: Window, output: Tensor) -> Array:
     needed = [(output.shape[2 + i] - 1) * window.strides[i] + window.extent(i) for i in (0, 1)]
     pads = [(window.before[i], max(needed[i] - window.before[i] - image.shape[2 + i], 0)) for i in (0, 1)]
     padded = np.pad(image, [(0, 0), (0, 0), *pads])[:, :, : needed[0], : needed[1]]
-    every = sliding_window_view(padded, (window.extent(0), window.extent(1)), axis=(2, 3))  # type: ignore[call-overload]
+    every = sliding_window_view(padded, (window.extent(0), window.extent(1)), axis=(2, 3))
     (stride_y, stride_x), (dilation_y, dilation_x) = window.strides, window.dilations
     chosen: Array = every[:, :, ::stride_y, ::stride_x, ::dilation_y, ::dilation_x]
     return chosen
@@ -108,14 +110,15 @@ def _to_codes(steps: Array, output: Tensor) -> Array:
 
 
 def _split(op: ops.Split, values: Array) -> Array:
-    steps = clamp(values * np.float32(1 / op.output.scale), -_FAR, _FAR)
+    steps = clamp(values / np.float32(op.output.scale), -_FAR, _FAR)
     coarse = np.rint(clamp(steps, op.low, op.high))
     return np.stack([coarse + op.output.zero_point, _to_codes((steps - coarse) * np.float32(op.gain), op.output)], -1)
 
 
 def _project(projection: Projection, x: Array) -> Array:
     sums = projection.weights.astype(np.int64) @ x
-    return np.clip(_round_shift(sums * projection.factors, projection.shift) + projection.bias, -(2**28), 2**28)
+    scaled = _round_shift(sums * projection.factors, projection.shift) + projection.bias
+    return np.asarray(np.clip(scaled, -(2**28), 2**28))
 
 
 def _sigmoid(table: Array, x: Array) -> Array:
@@ -137,7 +140,7 @@ def _gru(op: ops.Gru, sequence: Array, initial: Array) -> Array:
         candidate = _round_shift(_sigmoid(op.sigmoid, 2 * (heard[2] + memory)) - _ONE // 2, op.headroom)
         state = np.minimum(candidate + _round_shift(update * (state - candidate), 16), 32767)
         states.append(state)
-    return np.array(states) + op.output.zero_point
+    return np.asarray(np.array(states) + op.output.zero_point)
 
 
 _OPERATIONS: Mapping[type, Callable[..., Any]] = {
@@ -147,7 +150,7 @@ _OPERATIONS: Mapping[type, Callable[..., Any]] = {
     ops.Transpose: lambda op, x: x.transpose(op.order),
     ops.Slice: lambda op, x: x[op.index],
     ops.Assemble: _assemble,
-    ops.Quantize: lambda op, x: _to_codes(x * np.float32(1 / op.output.scale), op.output),
+    ops.Quantize: lambda op, x: _to_codes(x / np.float32(op.output.scale), op.output),
     ops.Split: _split,
     ops.Dequantize: lambda op, x: op.inputs[0].encoding.dequantize(x),
     ops.FlipSign: lambda op, x: _centred(x, op.inputs[0]) + op.output.zero_point,

@@ -22,7 +22,7 @@ class Step:
 
 def port_names(schedule: Schedule) -> dict[Buffer, str]:
     """`input` and `output`, numbered where there are several. Users' names appear only in comments."""
-    names = {}
+    names: dict[Buffer, str] = {}
     for kind in (Kind.INPUT, Kind.OUTPUT):
         buffers = [buffer for buffer in schedule.ports if buffer.kind is kind]
         names |= {buffer: f"{kind}{index if len(buffers) > 1 else ''}" for index, buffer in enumerate(buffers)}

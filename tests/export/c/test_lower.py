@@ -11,6 +11,7 @@ from pipeline.export.c.lower import lower
 from pipeline.export.c.ports import reference_outputs
 from pipeline.export.c.sections import Rescaling
 from pipeline.graph.spec import Spec
+from pipeline.quant.plan import Encoding
 from pipeline.quant.qdq import to_qdq
 from tests.export.c.plans import Graph, run
 from tests.export.c.zoo import CASES, graph_of
@@ -59,6 +60,28 @@ def test_shift_modes_multiply_by_one_or_two_powers_of_two(mode, bits):
 
     factors = np.concatenate([op.rescale.factors for op in program.ops if isinstance(op, ops.Conv)])
     assert np.bitwise_count(factors).max() == bits
+
+
+def test_pixels_that_lie_between_two_codes_round_as_in_onnx():
+    graph = Graph()
+    graph.result(graph.add("Flatten", graph.input(1, 256)))
+    plan = graph.plan()
+    plan = replace(
+        plan, activations=dict.fromkeys(plan.activations, Encoding("uint8", float(np.float32(2 / 255)), 128))
+    )
+    sample = {"x0": (np.arange(256)[None] / 127.5 - 1).astype(np.float32)}
+
+    np.testing.assert_equal(reference_outputs(lower(plan), sample), run(to_qdq(plan), [sample])[0])
+
+
+def test_a_hard_sigmoid_whose_every_result_is_a_tie_rounds_as_in_onnx():
+    graph = Graph()
+    graph.result(graph.add("HardSigmoid", graph.input(1, 256)))
+    source, gate = (Encoding("uint8", float(np.float32(span / 255)), zero) for span, zero in ((5, 128), (1, 0)))
+    plan = replace(graph.plan(), activations={"x0": source, graph.outputs[0]: gate})
+    sample = {"x0": source.dequantize(np.arange(256)[None])}
+
+    np.testing.assert_equal(reference_outputs(lower(plan), sample), run(to_qdq(plan), [sample])[0])
 
 
 def test_hard_swish_between_channel_gains_needs_no_table_but_a_sigmoid_does():

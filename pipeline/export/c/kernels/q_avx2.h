@@ -27,13 +27,13 @@ Q_INLINE void q_store(int32_t *values, q_vec v) { _mm256_storeu_si256((void *)va
 Q_INLINE q_vec q_widen(const uint8_t *codes) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)codes)); }
 Q_INLINE q_vec q_add(q_vec a, q_vec b) { return _mm256_add_epi32(a, b); }
 Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return _mm256_mullo_epi32(a, b); }
-Q_INLINE q_vec q_mul_short(q_vec codes, q_vec weight) { return _mm256_madd_epi16(codes, weight); }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return _mm256_min_epi32(_mm256_max_epi32(v, low), high); }
 Q_INLINE q_vec q_shift_left(q_vec v, int32_t bits) { return _mm256_sllv_epi32(v, q_splat(bits)); }
 
 Q_INLINE q_real q_real_splat(float value) { return _mm256_set1_ps(value); }
 Q_INLINE q_real q_real_load(const void *values) { return _mm256_loadu_ps(values); }
 Q_INLINE q_real q_real_mul(q_real a, q_real b) { return _mm256_mul_ps(a, b); }
+Q_INLINE q_real q_real_div(q_real a, q_real b) { return _mm256_div_ps(a, b); }
 Q_INLINE q_real q_real_sub(q_real a, q_real b) { return _mm256_sub_ps(a, b); }
 Q_INLINE q_real q_real_clamp(q_real v, q_real low, q_real high) { return _mm256_min_ps(_mm256_max_ps(v, low), high); }
 Q_INLINE q_real q_to_real(q_vec v) { return _mm256_cvtepi32_ps(v); }

@@ -17,7 +17,7 @@ Q_INLINE void combine_some(const terms *t, const uint8_t *a, const uint8_t *b, u
     Q_UNROLL for (j = 0; j < vectors; ++j) {
         const q_vec x = q_widen(a + j * Q_LANES), y = t->b_step ? q_widen(b + j * Q_LANES) : q_splat(*b);
         const q_vec sums = product ? q_mul(q_add(x, t->a_offset), q_add(y, t->b_offset))
-                                   : q_add(q_add(q_mul_short(x, t->a_weight), q_mul_short(y, t->b_weight)), t->bias);
+                                   : q_add(q_add(q_mul(x, t->a_weight), q_mul(y, t->b_weight)), t->bias);
         codes[j] = q_scale(Q_LIFTS ? q_shift_left(sums, t->lift) : sums, t->factor, &t->scaler);
     }
     q_store_codes(output, codes, vectors, count, &t->scaler);

@@ -1,5 +1,5 @@
 /* Between the caller's numbers and the network's codes. Nothing here reads past the caller's buffer.
- * Every product is clamped before it is used, so that no compiler can fuse it into a differently rounded sum. */
+ * It divides, as ONNX does: pixels often lie exactly between two codes, where a reciprocal would round otherwise. */
 #include "q_vector.h"
 
 #define FAR 1048576.0f /* Beyond every code, and within what q_round takes. */
@@ -29,7 +29,7 @@ Q_INLINE q_vec to_codes(q_real steps, const limits *l)
 
 Q_INLINE void split(q_real values, const limits *l, q_vec *coarse, q_vec *fine)
 {
-    const q_real steps = q_real_clamp(q_real_mul(values, l->scale), q_real_splat(-FAR), q_real_splat(FAR));
+    const q_real steps = q_real_clamp(q_real_div(values, l->scale), q_real_splat(-FAR), q_real_splat(FAR));
     const q_vec rounded = q_round(q_real_clamp(steps, l->coarse_low, l->coarse_high));
     *coarse = q_add(rounded, l->zero_point);
     *fine = to_codes(q_real_mul(q_real_sub(steps, q_to_real(rounded)), l->gain), l);
@@ -56,12 +56,12 @@ void q_quantize(const q_convert_layer *layer, const void *input, void *output)
     const int32_t count = layer->count, type = layer->type;
     int32_t i;
     for (i = 0; i + Q_LANES <= count; i += Q_LANES) {
-        const q_vec codes = to_codes(q_real_mul(q_real_load((const uint8_t *)input + 4 * i), l.scale), &l);
+        const q_vec codes = to_codes(q_real_div(q_real_load((const uint8_t *)input + 4 * i), l.scale), &l);
         if (type == Q_U8) q_store_low_bytes((uint8_t *)output + i, codes);
         else q_store_words((uint8_t *)output + 2 * i, codes);
     }
     if (i < count) {
-        store_some(output, type, i, 1, to_codes(q_real_mul(load_some(input, i, count - i), l.scale), &l), count - i);
+        store_some(output, type, i, 1, to_codes(q_real_div(load_some(input, i, count - i), l.scale), &l), count - i);
     }
 }
 

@@ -153,8 +153,7 @@ typedef struct {
     int32_t rows, columns, b_row_step, b_column_step;
 } q_broadcast;
 
-/* The sum is (a - a_zero) * a_weight + (b - b_zero) * b_weight, or (a - a_zero) * (b - b_zero) for a product.
- * Between 8-bit tensors, the weights fit 16 bits. */
+/* The sum is (a - a_zero) * a_weight + (b - b_zero) * b_weight, or (a - a_zero) * (b - b_zero) for a product. */
 typedef struct {
     q_broadcast shape;
     int32_t product, a_type, a_zero, a_weight, b_type, b_zero, b_weight;
@@ -189,7 +188,7 @@ typedef struct {
 
 void q_copy(const q_copy_layer *layer, const void *input, void *output);
 
-/* Between floats and codes. `scale` multiplies on the way in as on the way out. NaN becomes the lowest code. */
+/* Between floats and codes. NaN becomes the lowest code. */
 typedef struct {
     int32_t type, count, zero_point;
     float scale;

@@ -22,7 +22,6 @@ Q_INLINE q_vec q_load(const void *values) { return vreinterpretq_s32_u8(vld1q_u8
 Q_INLINE void q_store(int32_t *values, q_vec v) { vst1q_s32(values, v); }
 Q_INLINE q_vec q_add(q_vec a, q_vec b) { return vaddq_s32(a, b); }
 Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return vmulq_s32(a, b); }
-Q_INLINE q_vec q_mul_short(q_vec codes, q_vec weight) { return q_mul(codes, weight); }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return vminq_s32(vmaxq_s32(v, low), high); }
 Q_INLINE q_vec q_shift_left(q_vec v, int32_t bits) { return vshlq_s32(v, q_splat(bits)); }
 
@@ -34,6 +33,7 @@ Q_INLINE q_vec q_widen(const uint8_t *codes)
 Q_INLINE q_real q_real_splat(float value) { return vdupq_n_f32(value); }
 Q_INLINE q_real q_real_load(const void *values) { return vreinterpretq_f32_u8(vld1q_u8(values)); }
 Q_INLINE q_real q_real_mul(q_real a, q_real b) { return vmulq_f32(a, b); }
+Q_INLINE q_real q_real_div(q_real a, q_real b) { return vdivq_f32(a, b); }
 Q_INLINE q_real q_real_sub(q_real a, q_real b) { return vsubq_f32(a, b); }
 Q_INLINE q_real q_real_clamp(q_real v, q_real low, q_real high) { return vminnmq_f32(vmaxnmq_f32(v, low), high); }
 Q_INLINE q_real q_to_real(q_vec v) { return vcvtq_f32_s32(v); }

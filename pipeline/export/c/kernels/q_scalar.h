@@ -15,7 +15,6 @@ Q_INLINE void q_store(int32_t *values, q_vec v) { *values = v; }
 Q_INLINE q_vec q_widen(const uint8_t *codes) { return *codes; }
 Q_INLINE q_vec q_add(q_vec a, q_vec b) { return a + b; }
 Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return a * b; }
-Q_INLINE q_vec q_mul_short(q_vec codes, q_vec weight) { return q_mul(codes, weight); }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return Q_MIN(Q_MAX(v, low), high); }
 Q_INLINE q_vec q_shift_left(q_vec v, int32_t bits) { return (q_vec)((uint32_t)v << bits); }
 
@@ -29,6 +28,7 @@ Q_INLINE q_vec q_load(const void *values)
 Q_INLINE q_real q_real_splat(float value) { return value; }
 Q_INLINE q_real q_real_load(const void *values) { return q_read_float(values, 0); }
 Q_INLINE q_real q_real_mul(q_real a, q_real b) { return a * b; }
+Q_INLINE q_real q_real_div(q_real a, q_real b) { return a / b; }
 Q_INLINE q_real q_real_sub(q_real a, q_real b) { return a - b; }
 Q_INLINE q_real q_real_clamp(q_real v, q_real low, q_real high) { return q_clamp_float(v, low, high); }
 Q_INLINE q_real q_to_real(q_vec v) { return (float)v; }

@@ -1,7 +1,6 @@
 /* One vocabulary for every instruction set, so that each kernel is written once.
  *
  * q_vec, q_real      Q_LANES 32-bit integers, or floats.
- * q_mul_short        multiplies codes from q_widen by a weight that fits 16 bits, which is cheaper than q_mul.
  * q_dot              adds four inputs (q_quad) times four weights (q_weights) to each lane.
  * q_scale            applies a q_rescale whose `quick` is set, short of the clamp.
  * q_store_codes      clamps up to four vectors and stores their first `count` bytes.

@@ -1,7 +1,7 @@
 """Brings any result to an encoding. A pointwise chain becomes a line or a hard-swish where it is one, else a table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from pipeline.graph.spec import Array
 from pipeline.quant.plan import Encoding
 
 _LINE_ONE = 2**12
-_SWISH_ONE = 2**21
+_SWISH_ONE = 2**23
 _FIT_TOLERANCE = {8: 0.02, 16: 0.5}
 """In output codes: how far a line or hard-swish may lie from the chain."""
+_SAFELY_ROUNDED = 0.49999
 _TABLE_TOLERANCE = {8: 1, 16: 8}
 """In output codes: how far interpolation may lie from the rounded chain."""
 
@@ -56,6 +57,10 @@ def _encode_chain(builder: Builder, chain: Chain, encoding: Encoding) -> Tensor:
     exact = _evaluate(chain, x)
     for fit in (_fit_line(x, exact), _fit_hard_swish(x, exact, chain.gain * root.scale)):
         if fit and _is_faithful(fit, x, exact, encoding):
+            if root.itemsize == output.itemsize == 1:
+                fit = _nudged(fit, x, exact, encoding)
+                if chain.axis is None and np.abs(_rounding_errors(fit, x, exact, encoding)).max() > _SAFELY_ROUNDED:
+                    continue  # One table is small, and settles ties as ONNX does.
             bounds = np.abs(fit.bias.ravel()) + root.reach * fit.limit
             rescale = rescale_to(
                 output, fit.steps.ravel(), bounds, fit.clamp, builder.mode, from_bytes=root.itemsize == 1
@@ -68,8 +73,8 @@ def _encode_chain(builder: Builder, chain: Chain, encoding: Encoding) -> Tensor:
 
 def _evaluate(chain: Chain, x: Array) -> Array:
     with np.errstate(all="ignore"):
-        values: Array = np.nan_to_num(chain.function(x * chain.root.scale), nan=0.0, posinf=1e30, neginf=-1e30)
-    return values
+        values = chain.function(x.astype(np.float32) * np.float32(chain.root.scale))
+    return np.clip(np.nan_to_num(values.astype(np.float64)), -1e30, 1e30)
 
 
 def _fit_line(x: Array, exact: Array) -> _Fit | None:
@@ -87,8 +92,8 @@ def _fit_line(x: Array, exact: Array) -> _Fit | None:
 
 
 def _fit_hard_swish(x: Array, exact: Array, gain: Array) -> _Fit:
-    one = _SWISH_ONE if x.size == 256 else _SWISH_ONE << 9
-    slopes = np.broadcast_to(np.rint(np.clip(gain / 6, -1, 1) * one), (len(exact), 1))
+    one = _SWISH_ONE if x.size == 256 else _SWISH_ONE << 7
+    slopes = np.broadcast_to(np.rint(np.clip(gain / 6, -0.5, 0.5) * one), (len(exact), 1))
     fit = _Fit(np.zeros_like(slopes), slopes, one // 2, one, np.ones_like(slopes))
     sums = fit.sums(x)
     steps = (sums * exact).sum(axis=1, keepdims=True) / np.maximum((sums * sums).sum(axis=1, keepdims=True), 1)
@@ -102,11 +107,35 @@ def _is_faithful(fit: _Fit, x: Array, exact: Array, encoding: Encoding) -> bool:
     return bool(error <= _FIT_TOLERANCE[encoding.bits] * encoding.scale)
 
 
+def _rounding_errors(fit: _Fit, x: Array, exact: Array, encoding: Encoding) -> Array:
+    """In codes, from the chain's rounded values to the fit's unrounded ones."""
+    fitted = np.clip(np.clip(fit.sums(x) * fit.steps, *fit.clamp), *encoding.range)
+    errors: Array = fitted / encoding.scale + encoding.zero_point - _codes(exact, encoding)
+    return errors
+
+
+def _codes(real: Array, encoding: Encoding) -> Array:
+    with np.errstate(over="ignore"):
+        return encoding.quantize(real.astype(np.float32)).astype(np.int32)
+
+
+def _nudged(fit: _Fit, x: Array, exact: Array, encoding: Encoding) -> _Fit:
+    """Moves each channel's bias to where every code rounds as a table's would, if there is such a place.
+
+    One code that rounds the other way sends a deep network's later roundings astray from the ONNX export's.
+    """
+    errors, worth = _rounding_errors(fit, x, exact, encoding), fit.steps / encoding.scale
+    middle = (errors.max(axis=1, keepdims=True) + errors.min(axis=1, keepdims=True)) / 2
+    nudge = -np.clip(middle, -_FIT_TOLERANCE[8], _FIT_TOLERANCE[8]) / np.where(worth == 0, np.inf, worth)
+    needed = np.abs(errors).max(axis=1, keepdims=True) > _SAFELY_ROUNDED
+    return replace(fit, bias=fit.bias + needed * np.rint(np.clip(nudge, -fit.limit / 2, fit.limit / 2)))
+
+
 def _tabulate(evaluate: Callable[[Array], Array], itemsize: int, encoding: Encoding) -> tuple[Array, int]:
     """Every code of an 8-bit input; for a 16-bit one, the coarsest table that interpolates within the tolerance."""
     count = 256**itemsize
     real = evaluate(np.arange(count + 1, dtype=np.float64)[None])
-    exact = np.clip(np.rint(real / encoding.scale) + encoding.zero_point, *encoding.codes).astype(np.int32)
+    exact = _codes(real, encoding)
     codes = np.arange(count)
     for shift in range(8 if itemsize == 2 else 0, 0, -1):
         table = exact[:, :: 2**shift]

@@ -1,6 +1,6 @@
 """Operators that move values without changing them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from math import prod
 
@@ -14,7 +14,7 @@ from pipeline.export.c.program import Tensor
 from pipeline.graph.spec import Array
 
 _MOST_PIECES = 64
-_NEAREST = {
+_NEAREST: dict[bytes, Callable[[Array], Array]] = {
     b"floor": np.floor,
     b"ceil": np.ceil,
     b"round_prefer_floor": lambda at: np.ceil(at - 0.5),
@@ -68,7 +68,7 @@ def tile(builder: Builder, node: Node) -> Tensor:
     return builder.reshape(builder.expand(spaced, [size for both in pairs for size in both]), list(map(prod, pairs)))
 
 
-def slice_(builder: Builder, node: Node) -> Tensor | Array:
+def slice_(builder: Builder, node: Node) -> Tensor:
     x, starts, ends = builder.tensor(node.input(0)), node.integers(1, "starts"), node.integers(2, "ends")
     axes, steps = node.integers(3, "axes") or range(len(starts)), node.integers(4) or [1] * len(starts)
     return builder.slice(x, {axis: slice(*cut) for axis, *cut in zip(axes, starts, ends, steps, strict=True)})

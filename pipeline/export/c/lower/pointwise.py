@@ -14,8 +14,10 @@ from pipeline.export.c.rescaling import NO_CLAMP, Clamp, rescale_to
 from pipeline.graph.spec import Array
 from pipeline.quant.plan import Encoding
 
-_LARGEST_WEIGHT = {1: 2**15 - 1, 2: 2**21}
-"""In a sum of two tensors, by the bytes in their wider code. Vector code multiplies 8-bit ones by 16 bits."""
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu")
+"""Tabulated in float32, so that ties fall as they do in ONNX. In float32, NumPy's other functions vary by CPU."""
+_LARGEST_WEIGHT = 2**22
+"""Two 8-bit codes times this stay within 31 bits. Coarser weights would round some sums otherwise than ONNX."""
 
 
 def pointwise(builder: Builder, node: Node) -> Symbol:
@@ -59,16 +61,17 @@ def _longer_chain(builder: Builder, node: Node) -> Chain | None:
     axes |= {len(root.shape) - each.ndim + i for each in constants for i, size in enumerate(each.shape) if size > 1}
     if len(axes) > 1:
         return None
-    columns = [each.astype(np.float64).reshape(-1, 1) if isinstance(each, np.ndarray) else each for each in operands]
+    dtype = np.float32 if node.operator in _ARITHMETIC else np.float64
+    columns = [each.astype(dtype).reshape(-1, 1) if isinstance(each, np.ndarray) else each for each in operands]
 
     def function(values: Array) -> Array:
-        arguments = (each.function(values) if isinstance(each, Chain) else each for each in columns)
+        arguments = (each.function(values).astype(dtype) if isinstance(each, Chain) else each for each in columns)
         result: Array = FUNCTIONS[node.operator](node.attributes, *arguments)
         return result
 
     scales_root = node.operator in ("Mul", "Div") and constants and any(each is root for each in node.inputs)
     with np.errstate(all="ignore"):
-        gain = np.nan_to_num(function(np.ones((1, 1)))) if scales_root else chains[0].gain
+        gain = np.nan_to_num(function(np.ones((1, 1)))).astype(np.float64) if scales_root else chains[0].gain
     return Chain(root, function, lambda: _in_float(builder, node), min(axes, default=None), gain)
 
 
@@ -90,7 +93,7 @@ def _combined(builder: Builder, node: Node) -> Sums | None:
     a = builder.expand(a, np.broadcast_shapes(a.shape, b.shape))
     weights, step, bound = None, a.scale * b.scale, a.reach * b.reach
     if node.operator != "Mul":
-        step = max(a.scale, b.scale) / _LARGEST_WEIGHT[max(a.itemsize, b.itemsize)]
+        step = max(a.scale, b.scale) / _LARGEST_WEIGHT
         weights = (signs[0] * round(a.scale / step), signs[1] * round(b.scale / step))
         bound = a.reach * abs(weights[0]) + b.reach * abs(weights[1])
 

@@ -97,7 +97,7 @@ def _count_taps(window: Window, size: Pair, start: Pair, end: Pair) -> Array:
         counts.append(((taps >= start[i]) & (taps < end[i])).sum(axis=1))
     if not all(count.all() for count in counts):
         raise UnsupportedError("one of its windows holds nothing but padding")
-    return np.outer(*counts)
+    return np.outer(counts[0], counts[1])
 
 
 def _window_sums(builder: Builder, image: Tensor, window: Window, divisors: Array, shape: Sizes) -> Sums:

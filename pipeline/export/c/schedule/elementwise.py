@@ -22,28 +22,28 @@ def _unary(schedule: Schedule, op: Op, kernel: str, layer: Struct, pattern: Arra
     schedule.add_elementwise(kernel, layer, [(x, source)], op.output, pattern)
 
 
-def _conversion(op: Op, codes: Tensor, scale: float, **more: float) -> Struct:
-    fields = {"type": codes.itemsize, "count": op.inputs[0].size, "zero_point": codes.zero_point, "scale": scale}
-    return Struct("q_convert_layer", fields | more)
+def _conversion(op: Op, codes: Tensor, **more: float) -> Struct:
+    fields = {"type": codes.itemsize, "count": op.inputs[0].size, "zero_point": codes.zero_point}
+    return Struct("q_convert_layer", {**fields, "scale": codes.scale, **more})
 
 
 def quantize(schedule: Schedule, op: ops.Quantize) -> None:
-    _unary(schedule, op, "q_quantize", _conversion(op, op.output, 1 / op.output.scale))
+    _unary(schedule, op, "q_quantize", _conversion(op, op.output))
 
 
 def split(schedule: Schedule, op: ops.Split) -> None:
-    layer = _conversion(op, op.output, 1 / op.output.scale, coarse_low=op.low, coarse_high=op.high, gain=op.gain)
+    layer = _conversion(op, op.output, coarse_low=op.low, coarse_high=op.high, gain=op.gain)
     _unary(schedule, op, "q_split", layer)
 
 
 def dequantize(schedule: Schedule, op: ops.Dequantize) -> None:
     # Any reordering for the caller is done first, on the narrower codes.
-    layer = _conversion(op, op.inputs[0], op.inputs[0].scale)
+    layer = _conversion(op, op.inputs[0])
     _unary(schedule, op, "q_dequantize", layer, laid_out(op.output.shape))
 
 
 def flip_sign(schedule: Schedule, op: ops.FlipSign) -> None:
-    _unary(schedule, op, "q_flip_sign", _conversion(op, op.output, 1.0))
+    _unary(schedule, op, "q_flip_sign", _conversion(op, op.output))
 
 
 def _by_channel(op: ops.Gate | ops.Table, channels: int) -> tuple[Fields, Array | None]:
@@ -94,9 +94,10 @@ def _broadcast(schedule: Schedule, op: Op) -> tuple[list[tuple[Tensor, Pointer]]
 
 def combine(schedule: Schedule, op: ops.Combine) -> None:
     operands, shape, pattern = _broadcast(schedule, op)
-    fields = {"shape": shape, "product": int(op.weights is None), "rescale": rescale_fields(op.rescale, op.output)}
+    sides = {"product": int(op.weights is None)}
     for side, tensor, weight in zip("ab", op.inputs, op.weights or (1, 1), strict=True):
-        fields |= {f"{side}_type": tensor.itemsize, f"{side}_zero": tensor.zero_point, f"{side}_weight": weight}
+        sides |= {f"{side}_type": tensor.itemsize, f"{side}_zero": tensor.zero_point, f"{side}_weight": weight}
+    fields: Fields = {"shape": shape, **sides, "rescale": rescale_fields(op.rescale, op.output)}
     schedule.add_elementwise("q_combine", Struct("q_combine_layer", fields), operands, op.output, pattern)
 
 
