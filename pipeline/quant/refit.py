@@ -137,6 +137,7 @@ class _Refit:
             lambda target: layer_scales(layer, target, bias, encoding, self.scheme, bits),
             bits,
             has_bias=self.layers[key].bias is not None,
+            free_scales=self.scheme.per_channel and not self.scheme.power_of_two,
         )
         fit = fit_layer(problem, moments, held_back.result())
         shifted = bias + fit.shift.reshape(-1)

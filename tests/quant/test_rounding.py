@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from pipeline.quant.moments import MomentCollector
-from pipeline.quant.rounding import Problem, fit_layer, round_with_feedback, solve
+from pipeline.quant.moments import MomentCollector, Moments
+from pipeline.quant.rounding import Problem, fit_layer, round_with_feedback
 from pipeline.quant.store import TensorStore
 
 
@@ -65,7 +67,7 @@ def test_the_refit_undoes_a_gain_and_an_offset_in_its_input():
     matrix, exact = rng.normal(size=(1, 3, 8)), rng.normal(size=(1, 8, 4000))
     distorted = 0.8 * exact + 0.5
 
-    fit = solve(problem(matrix, bits=8), moments(distorted, matrix @ (exact - distorted)), damping=1e-4)
+    fit = fit_layer(problem(matrix, bits=8), moments(distorted, matrix @ (exact - distorted)))
 
     np.testing.assert_allclose((fit.codes * fit.scale) @ distorted + fit.shift, matrix @ exact, atol=0.15)
 
@@ -77,8 +79,9 @@ def test_held_back_samples_stop_a_fit_to_noise():
 
     fit = fit_layer(problem(matrix, bits=8), seen, held_back)
 
-    loose = solve(problem(matrix, bits=8), seen + held_back, damping=1e-3)
-    assert np.linalg.norm(fit.codes * fit.scale - matrix) < np.linalg.norm(loose.codes * loose.scale - matrix) / 2
+    total = seen + held_back
+    plain_change = total.rx @ np.linalg.inv(total.xx)
+    assert np.linalg.norm(fit.codes * fit.scale - matrix) < np.linalg.norm(plain_change) / 2
 
 
 def test_tensors_beyond_the_memory_share_come_back_from_disk():
@@ -89,3 +92,19 @@ def test_tensors_beyond_the_memory_share_come_back_from_disk():
     for index, expected in enumerate(arrays):
         np.testing.assert_array_equal(store.get(index), expected)
     store.close()
+
+
+def test_sums_that_are_not_positive_definite_fall_back_to_nearest():
+    matrix, zeros = np.random.default_rng(5).normal(size=(1, 1, 2)), np.zeros((1, 1, 2))
+    broken = Moments(1, zeros.mT, zeros[..., :1], np.array([[[0.0, 1.0], [1.0, 0.0]]]), zeros)
+    fit = fit_layer(replace(problem(matrix), free_scales=False), broken)
+    np.testing.assert_array_equal(fit.codes, np.rint(matrix / fit.scale))
+
+
+def test_nudged_scales_lower_the_error_of_short_rows():
+    rng = np.random.default_rng(6)
+    matrix, x = rng.normal(size=(1, 64, 8)), correlated(rng, 8, 2000)
+    sums = moments(x, np.zeros((1, 64, 2000)))
+    nudged, fixed = (fit_layer(replace(problem(matrix), free_scales=free), sums) for free in (True, False))
+    errors = [np.mean(((fit.codes * fit.scale - matrix) @ x + fit.shift) ** 2) for fit in (nudged, fixed)]
+    assert errors[0] < errors[1] / 1.5
