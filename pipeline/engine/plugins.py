@@ -62,7 +62,7 @@ def _run(path: Path, digest: str) -> None:
     try:
         # Compiled here, because a cached .pyc goes by the clock and can miss an edit made within the same second.
         exec(loader.source_to_code(path.read_bytes(), str(path)), module.__dict__)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         del sys.modules[name]
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = Place(str(path), (lines[-1] if lines else getattr(error, "lineno", 0)) or 0)

@@ -1,6 +1,7 @@
 """Fills a section type's fields from a section's text."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -22,6 +23,8 @@ from pipeline.ini.lines import shorten
 from pipeline.ini.paths import find_path
 
 _log = logging.getLogger(__name__)
+
+_NUMBER = re.compile(r"[-+]?[\d.,]++([eE][-+]?\d++)?")
 
 T = TypeVar("T", bound=Section)
 
@@ -130,6 +133,8 @@ class _Reader:
             mark = entry.comment.lstrip()[0]
             fix = f'put the path in double quotes: {entry.key}="{entry.value}{entry.comment}"'
             raise UnreadableError(f"is cut short at the {mark}, which starts a comment", fix)
+        if key.type.item and len(text.split()) == 1:
+            _refuse_semicolon_list(key, entry)
         if entry.quoted and key.type.item and '"' not in text and len(text.split()) > 1:
             if key.type.is_path:
                 text = f'"{text}"'
@@ -168,6 +173,19 @@ class _Reader:
     def _report(self, message: str, entry: Entry | None, fix: str = "") -> None:
         notes = tuple(_comment_note(entry)) if entry else ()
         self._problems.append(Problem(message, entry.place if entry else self._raw.place, self._raw.name, notes, fix))
+
+
+def _refuse_semicolon_list(key: Key, entry: Entry) -> None:
+    """`0.485;0.456;0.406` would be its first item and a comment. Where that may be meant, it only earns a notice."""
+    items = [item.strip() for item in entry.comment.split(";")[1:] if item.strip()]
+    if not entry.comment.startswith(";") or not items or any(len(item.split()) > 1 for item in items):
+        return
+    numbers = all(_NUMBER.fullmatch(item) for item in items)
+    reason, fix = "is cut short at the ;, which starts a comment", "separate the items of a list with spaces"
+    if numbers and len(items) > 1:
+        raise UnreadableError(reason, fix)
+    if numbers or key.type.item is TEXT:
+        _log.warning("%s: %s %s; %s", entry.place, key.name, reason, fix)
 
 
 def _sentence(key: Key, detail: ErrorDetails, reason: str, value: Any) -> str:

@@ -120,7 +120,7 @@ def test_speech_commands_lists_set_the_split(tmp_path):
     words(tmp_path, no=3, yes=3)
     (tmp_path / "data" / "validation_list.txt").write_text("no/01.wav\r\nyes\\00.wav\r\n", encoding="utf-16")
     (tmp_path / "data" / "testing_list.txt").write_text("./yes/02.wav\n\n")
-    text = FOLDER + "ValidationList=data/validation_list.txt\nTestList=data/testing_list.txt"
+    text = FOLDER + "ValidationList=data/validation_list.txt\nTestList=testing_list.txt"
 
     stimuli = built(tmp_path, text)
 

@@ -131,6 +131,8 @@ def test_a_speaker_follows_the_set_that_one_of_its_lines_names(tmp_path, manifes
         ("file,label\na.wav,yes\nz.wav,no\n", "", "z.wav: No such file"),
         ("file,label\na.wav,yes\na.wav,no\n", "", "more than once: a.wav"),
         ("file,label\na.wav,dog, barking\n", "", "m.csv:2 has 3 columns"),
+        ("file,fold\na.wav,4\n", "TestValues=4", "name the column that holds it with SplitColumn"),
+        ("file,split\na.wav,4\nb.wav,5\n", "TestValues=4,5", "with spaces between: 4, 5"),
         ("file,split\na.wav,tset\n", "", "m.csv:2: 'tset' is not the name of a set"),
         ("file,split,speaker\na.wav,val,ann\nb.wav,test,ann\n", "", "group 'ann' is in two sets"),
         ("file,split,speaker\na.wav,val,ann\nb.wav,test,ann\n", "", "or set GroupColumn=None"),

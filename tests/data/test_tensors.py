@@ -272,3 +272,14 @@ def test_a_stacked_test_case_feeds_a_model_with_a_fixed_batch(tmp_path):
         file["value/0"] = X
 
     assert_feeds(built(tmp_path, database("HDF5", "d.h5"), {"x": Spec((5, 2, 3))}), X)
+
+
+def test_an_archive_for_each_sample_may_hold_its_label(tmp_path):
+    (tmp_path / "d").mkdir()
+    for index, sample in enumerate(X):
+        np.savez(tmp_path / "d" / f"{index}.npz", features=sample, labels=index // 6)
+
+    stimuli = built(tmp_path, database("NPZ", "d"), ONE)
+
+    assert_feeds(stimuli, X)
+    assert [item.label for item in stimuli.items(Split.TEST)] == [0] * 6 + [1] * 6

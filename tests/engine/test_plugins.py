@@ -78,3 +78,8 @@ def test_a_broken_plugin_is_told_with_its_line(desk, source, cause):
     outcome = desk.quantini("check", "r.ini", "--plugin", "mine.py")
     assert outcome.status == 2
     assert cause in outcome.err
+
+
+def test_a_plugin_that_exits_is_no_success(desk):
+    desk.write("raise SystemExit(0)", "mine.py")
+    assert desk.quantini("check", "r.ini", "--plugin", "mine.py").status == 2

@@ -131,3 +131,17 @@ def test_a_path_cut_at_a_comment_sign_is_never_taken_for_another(tmp_path, name)
     assert f'DataPath="{name}"' in problem.fix
     assert read(f'Width=1\nDataPath="{name}"', tmp_path / "r.ini").data_path == tmp_path / name
     assert read("Width=1\nDataPath=take;a comment", tmp_path / "r.ini").data_path == tmp_path / "take"
+
+
+@pytest.mark.parametrize("values", ["0.485;0.456;0.406", "1; 2; -3e2;"])
+def test_numbers_with_semicolons_between_are_refused(values):
+    assert "cut short at the ;" in problems(f"Width=1\nValues={values}")[0].message
+
+
+@pytest.mark.parametrize(
+    ("line", "warned"),
+    [("Values=1;2", True), ("Names=wav;flac", True), ("Values=1 ;2;3", False), ("Values=1;mean", False)],
+)
+def test_a_comment_that_may_be_a_list_item_earns_a_notice(caplog, line, warned):
+    read(f"Width=1\n{line}")
+    assert ("cut short at the ;" in caplog.text) == warned

@@ -51,10 +51,18 @@ class ListedDatabase(Database):
             for entry, match in zip(entries, matches, strict=True)
         ]
 
+    def _found(self, path: Path | None) -> Path | None:
+        """Speech Commands keeps its lists in the data's folder, so a bare name is looked for there too."""
+        folder = getattr(self, "data_path", None)
+        if path and isinstance(folder, Path) and not path.exists() and (folder / path.name).exists():
+            log.warning("%s does not exist, so %s is used", path, folder / path.name)
+            return folder / path.name
+        return path
+
     def _listed(self, entries: Sequence[Entry]) -> list[Entry]:
         present = {_canonical(entry.name) for entry in entries}
-        validation = _read_list(self.validation_list, "ValidationList", present)
-        test = _read_list(self.test_list, "TestList", present)
+        validation = _read_list(self._found(self.validation_list), "ValidationList", present)
+        test = _read_list(self._found(self.test_list), "TestList", present)
         if both := sorted(validation & test):
             raise SectionError("TestList", f"both lists name {some(both)}", fix="keep each file in one list")
         splits = dict.fromkeys(validation, Split.VALIDATION) | dict.fromkeys(test, Split.TEST)

@@ -76,6 +76,7 @@ class ManifestDatabase(ListedDatabase):
         rows = [row for row in table.rows() if row.line > header.line]
         if not rows:
             raise SectionError("DataPath", f"{self.data_path} lists no files", fix="add a line for each file")
+        self._require_values({tidy(_cell(row, columns[2])).lower() for row in rows} - {""})
         entries = list(self._entries(rows, header, columns))
         if repeated := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
             message = f"{self.data_path} lists some files more than once: {some(repeated)}"
@@ -110,6 +111,15 @@ class ManifestDatabase(ListedDatabase):
         if found and names.count(found) > 1:
             raise SectionError(key, f"{self.data_path} has two columns named {found}", fix="rename one")
         return None if found is None else names.index(found)
+
+    def _require_values(self, present: set[str]) -> None:
+        """A value that no line has would leave its set empty, and another would be used in its place."""
+        for key, values in (("ValidationValues", self.validation_values), ("TestValues", self.test_values)):
+            for value in values:
+                if value.lower() not in present:
+                    listed = f"list some of these, with spaces between: {some(sorted(present), 12)}"
+                    fix = listed if present else "name the column that holds it with SplitColumn"
+                    raise SectionError(key, f"no line of {self.data_path} has the set {value!r}", fix=fix)
 
     def _entries(self, rows: Sequence[Row], header: Row, columns: Sequence[int | None]) -> Iterator[Entry]:
         root = None

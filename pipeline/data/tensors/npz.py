@@ -1,6 +1,7 @@
 """NPZ_Database: NumPy's files."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pipeline.data.database import Opening
@@ -38,8 +39,11 @@ class NpzDatabase(TensorDatabase):
         ]
         if not entries:
             raise SectionError("DataPath", f"the folder {path} holds no .npy or .npz files", fix="check the path")
-        names = _first_names(entries)
-        return Store(entries, names, lambda entry: _sample(entry, names))
+        stored = _first_names(entries)
+        if self.has_labels(stored, entries[0].file):
+            entries = [replace(entry, label=_own_label(entry, self.label_array)) for entry in entries]
+        names = tuple(name for name in stored if name != self.label_array)
+        return Store(entries, names, lambda entry: _sample(entry, stored, names))
 
 
 def _arrays(path: Path) -> dict[str, NpyArray]:
@@ -78,9 +82,17 @@ def _first_names(entries: list[Entry]) -> tuple[str, ...]:
     return ("stimuli",)
 
 
-def _sample(entry: Entry, names: tuple[str, ...]) -> list[Stored]:
+def _own_label(entry: Entry, name: str) -> str | None:
+    try:
+        stored = _arrays(entry.file).get(name)
+    except DataError:
+        return None  # The file is reported, or skipped, when its header is read.
+    return label_names(stored.whole.load().reshape(1, -1), 1, entry.file)[0] if stored else None
+
+
+def _sample(entry: Entry, stored: tuple[str, ...], names: tuple[str, ...]) -> list[Stored]:
     arrays = _arrays(entry.file)
-    if set(arrays) != set(names):
-        message = f"{entry.path} holds the arrays {', '.join(arrays)}, but the first file holds {', '.join(names)}"
+    if set(arrays) != set(stored):
+        message = f"{entry.path} holds the arrays {', '.join(arrays)}, but the first file holds {', '.join(stored)}"
         raise DataError(message, fix="save every sample alike")
     return [arrays[name].whole for name in names]
