@@ -84,7 +84,7 @@ def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode:
         "scratch": arena.bytes - arena.tensor_bytes,
         "input": ports[Kind.INPUT],
         "output": ports[Kind.OUTPUT],
-        "front_end": max(front_end.ram_bytes, front_end.stream_ram_bytes),
+        "front_end": front_end.ram_bytes,
         "stack": max(_ENTRY_STACK_BYTES + max(map(_stack_bytes, calls)), front_end.stack_bytes),
     }
     constants = _constant_bytes(calls)
@@ -107,6 +107,7 @@ def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode:
             "exported": list(front_end.exported),
             "left_out": list(front_end.left_out),
             "whole_clip": list(front_end.whole_clip),
+            "stream_bytes": front_end.stream_ram_bytes,
         },
         "float_steps": list(dict.fromkeys(call.name for call in calls if call.kernel in _FLOAT_KERNELS)),
         "steps": [

@@ -2,6 +2,7 @@
 
 import json
 import struct
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ import pytest
 import soundfile
 
 from pipeline.cli.main import invoke
+from pipeline.engine.check import check_recipe, load_recipe
 from pipeline.export.base import Context
 from pipeline.export.c.folder import design
 from pipeline.export.c.sections import CExport
@@ -119,3 +121,15 @@ def test_arenas_with_their_scratch_are_no_larger_than_aidges(corpus, case, shape
     chosen = design(CExport(), plan_for(network_of(model, samples[0]), samples), Context())
 
     assert chosen.arena.bytes <= most
+
+
+def test_the_keyword_spotter_and_its_front_end_fit_32_kib_of_ram(corpus, caplog):
+    recipe = Path(__file__).parents[3] / "configs/corpus/kws_dscnn.ini"
+
+    def warns(limit):
+        caplog.clear()
+        check_recipe(load_recipe(recipe, {"CORPUS": str(corpus), "export.c.Type": "C", "export.c.MaxRam": limit}))
+        return "MaxRam" in caplog.text
+
+    assert not warns("32KiB")
+    assert warns("16KiB")
