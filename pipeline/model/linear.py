@@ -21,10 +21,10 @@ class Linear:
 
     @staticmethod
     def of(node: ir.Node) -> Linear | None:
-        if operator(node).kind is not Kind.LAYER or constant(node.inputs[0]) is not None:
+        if operator(node).kind is not Kind.LAYER or required(node, 0).const_value is not None:
             return None
-        weight, bias = constant(node.inputs[1]), operand(node, 2)
-        if weight is None or weight.dtype != np.float32 or weight.size == 0:
+        weight, bias = required(node, 1).const_value, operand(node, 2)
+        if weight is None or weight.dtype != ir.DataType.FLOAT or weight.size == 0:
             return None
         if bias is not None and constant(bias) is None:
             return None
@@ -32,7 +32,7 @@ class Linear:
         return layer if layer.is_standard() else None
 
     def is_standard(self) -> bool:
-        return self.weight.ndim == 2
+        return len(self.shape) == 2
 
     @property
     def source(self) -> ir.Value:
@@ -43,6 +43,13 @@ class Linear:
         values = constant(self.node.inputs[1])
         assert values is not None
         return values
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the weights, which are copied each time that they are read."""
+        tensor = required(self.node, 1).const_value
+        assert tensor is not None
+        return tuple(tensor.shape.numpy())
 
     @property
     def bias(self) -> Array:
@@ -68,26 +75,26 @@ class Linear:
 
     @property
     def outputs(self) -> int:
-        return int(self.groups * self.matrix().shape[1])
+        return self.groups * self.shape[1]
 
     @property
     def taps(self) -> int:
-        return math.prod(self.weight.shape[2:])
+        return math.prod(self.shape[2:])
 
     @property
     def inputs(self) -> int:
-        return self.weight.size * self.groups // (self.outputs * self.taps)
+        return math.prod(self.shape) * self.groups // (self.outputs * self.taps)
 
     @property
     def is_depthwise(self) -> bool:
         return self.node.op_type == "Conv" and self.groups == self.outputs == self.inputs > 1
 
-    def matrix(self, weight: Array | None = None) -> Array:
-        """The weights, or an array of their shape, as (groups, outputs, inputs x taps)."""
-        return (self.weight if weight is None else weight).T[None]
+    def matrix(self) -> Array:
+        """The weights as (groups, outputs, inputs x taps)."""
+        return self.weight.T[None]
 
     def weight_from(self, matrix: Array) -> Array:
-        return matrix[0].T
+        return np.transpose(matrix[0])
 
     def positions(self, shape: tuple[int, ...]) -> int:
         """How many input vectors the matrix meets in an input of this shape."""
@@ -131,14 +138,18 @@ class Dense(Linear):
 
     @property
     def rank(self) -> int:
-        return self.weight.ndim
+        return len(self.shape)
 
-    def matrix(self, weight: Array | None = None) -> Array:
-        weight = self.weight if weight is None else weight
+    @property
+    def outputs(self) -> int:
+        return self.shape[0]
+
+    def matrix(self) -> Array:
+        weight = self.weight
         return weight.reshape(self.groups, len(weight) // self.groups, -1)
 
     def weight_from(self, matrix: Array) -> Array:
-        return matrix.reshape(matrix.shape[0] * matrix.shape[1], -1, *self.weight.shape[2:])
+        return matrix.reshape(matrix.shape[0] * matrix.shape[1], -1, *self.shape[2:])
 
 
 class Convolution(Dense):
@@ -170,7 +181,7 @@ class Convolution(Dense):
         strides, dilations = (attribute(self.node, name, [1] * count) for name in ("strides", "dilations"))
         pads, automatic = attribute(self.node, "pads", [0] * 2 * count), attribute(self.node, "auto_pad", "")
         indices = []
-        for axis, (size, taps) in enumerate(zip(sizes, self.weight.shape[2:], strict=True)):
+        for axis, (size, taps) in enumerate(zip(sizes, self.shape[2:], strict=True)):
             span, stride = (taps - 1) * dilations[axis] + 1, strides[axis]
             before, total = pads[axis], pads[axis] + pads[axis + count]
             if automatic.startswith("SAME"):
@@ -189,16 +200,16 @@ class TransposedConvolution(Linear):
 
     @property
     def rank(self) -> int:
-        return self.weight.ndim
+        return len(self.shape)
 
-    def matrix(self, weight: Array | None = None) -> Array:
-        weight = self.weight if weight is None else weight
+    def matrix(self) -> Array:
+        weight = self.weight
         grouped = weight.reshape(self.groups, -1, weight.shape[1], self.taps)
         return grouped.swapaxes(1, 2).reshape(self.groups, weight.shape[1], -1)
 
     def weight_from(self, matrix: Array) -> Array:
         grouped = matrix.reshape(*matrix.shape[:2], -1, self.taps)
-        return grouped.swapaxes(1, 2).reshape(-1, *self.weight.shape[1:])
+        return grouped.swapaxes(1, 2).reshape(-1, *self.shape[1:])
 
     def positions(self, shape: tuple[int, ...]) -> int:
         return 0

@@ -46,7 +46,7 @@ def assemble(draft: Draft, lifts: Lifts, refit_on: Chunks | None = None) -> Plan
 
 
 def _activations(draft: Draft, lifts: Lifts) -> dict[str, Encoding]:
-    activations = {}
+    activations: dict[str, Encoding] = {}
     for group in draft.placement.groups:
         precision, encoding = lifts.tensors.get(group.name), draft.encodings[group.name]
         if precision is Precision.FLOAT:

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from pipeline.graph.spec import Array
-from pipeline.model.editing import Editor, name_of, node_key, remove_unused
+from pipeline.model.editing import Editor, is_op, name_of, node_key, remove_unused
 from pipeline.quant.channels import find_families
 from pipeline.quant.chunks import Chunks
 from pipeline.quant.equalize import apply_gains, channel_axes, choose_gains
@@ -52,8 +52,15 @@ class Draft:
 
     def encoding(self, group: Group, bits: int) -> Encoding:
         """The range that the histogram alone suggests."""
-        histogram, ends = self.histograms[group.name], limits(group.members[0])
-        return choose_encoding(histogram, self.request.calibration, self.scheme, bits, ends)
+        histogram, scheme = self.histograms[group.name], self.scheme
+        full_gate = is_op(group.members[0].producer(), "HardSigmoid") and histogram.high == 1
+        if full_gate and not scheme.symmetric and not scheme.power_of_two:
+            # With a half on a code, every code of the gate's input maps onto one of these.
+            return scheme.encoding(0, (2**bits - 1) / (2**bits - 2), bits)
+        return choose_encoding(histogram, self.request.calibration, scheme, bits, self.limits(group))
+
+    def limits(self, group: Group) -> tuple[float, float]:
+        return limits(group.members[0], visible=self.placement.is_visible(group.members[0]))
 
     def activations(self) -> dict[str, Encoding]:
         return {name_of(value): self.encodings[group.name] for value, group in self.placement.group_of.items()}

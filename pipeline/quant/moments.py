@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.graph.spec import Array
 
+_NARROW = 600
 _BATCH = 1024  # Vectors to gather before a matrix product is efficient.
 
 
@@ -42,7 +43,7 @@ class MomentCollector:
     def add(self, vectors: Array, errors: Array) -> None:
         """`vectors` is (groups, inputs, n) and `errors` (groups, outputs, n)."""
         self._pending.append((vectors, errors))
-        if sum(each.shape[2] for each, _ in self._pending) >= max(_BATCH, vectors.shape[1]):
+        if sum(each.shape[2] for each, _ in self._pending) >= _BATCH:
             self._flush()
 
     def result(self) -> Moments | None:
@@ -55,7 +56,7 @@ class MomentCollector:
         x, r = (np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0] for parts in zip(*self._pending))  # noqa: B905
         self._pending = []
         # Wide layers are damped enough for float32, and would take twice the memory without it.
-        dtype = np.float32 if x.shape[1] > _BATCH else np.float64
+        dtype = np.float32 if x.shape[1] > _NARROW else np.float64
         sums = (x.sum(axis=2, keepdims=True), r.sum(axis=2, keepdims=True), x @ x.mT, r @ x.mT)
         part = Moments(x.shape[2], *(each.astype(dtype, copy=False) for each in sums))
         self._total = part if self._total is None else self._total + part

@@ -26,6 +26,7 @@ from pipeline.quant.weights import require_finite_weights
 __all__ = ["check_request", "outline", "quantize"]
 
 _PILOT_SAMPLES = 32
+_PILOT_WORK = 3e10
 _FITTING_WORK = 1.2e11  # Multiply-adds in one pass over the samples that layers are fitted to.
 
 
@@ -66,9 +67,10 @@ def _measured_draft(
     request: Request, source: onnx.ModelProto, chunks: Chunks, fitting: Chunks
 ) -> tuple[Draft, list[str]]:
     """A draft whose methods were chosen by their effect on the outputs, and its costliest groups."""
-    draft = make_draft(request, source, fitting.seen(), chunks, equalize=request.quantization.equalize)
+    pilot = fitting.seen().within(_PILOT_WORK, _PILOT_SAMPLES, len(request.samples))
+    draft = make_draft(request, source, pilot, chunks, equalize=request.quantization.equalize)
     if draft.equalized and equalization_hurts(draft, fitting):
-        draft = make_draft(request, source, fitting.seen(), chunks, equalize=False)
+        draft = make_draft(request, source, pilot, chunks, equalize=False)
     total, splits = total_error(draft, fitting), _asked_splits(draft)
     draft = replace(draft, splits=inputs_worth_splitting(draft, total, fitting) if splits is None else splits)
     errors = output_errors(draft, fitting)

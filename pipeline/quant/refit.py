@@ -17,6 +17,7 @@ from pipeline.model.extract import extract, free_inputs
 from pipeline.model.linear import Linear
 from pipeline.model.network import Tensors
 from pipeline.model.session import Session
+from pipeline.quant.blocks import Blocks
 from pipeline.quant.chunks import Chunks
 from pipeline.quant.moments import MomentCollector
 from pipeline.quant.plan import Encoding, Layer
@@ -27,7 +28,6 @@ from pipeline.quant.store import TensorStore
 from pipeline.quant.weights import integer_layer, layer_scales
 
 _GATHERED_VALUES = 6_000_000
-_WIDEST = 8192  # Inputs to one output. Beyond this the Hessian alone would pass 256 MB.
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,8 @@ class _Refit:
         session = Session(qdq_model(extract(self.model, stage.nodes, exposed), {}, {}))
         encoding, matrix, bias = self.activations.get(source), layer.matrix(), layer.bias
         groups, _, width = matrix.shape
-        wanted = max(_GATHERED_VALUES // (groups * width), 4 * width, 2048) // len(self.chunks) + 1
+        blocks = Blocks.for_width(width)
+        wanted = max(_GATHERED_VALUES // (groups * width), 3 * width // blocks.count, 2048) // len(self.chunks) + 1
 
         def gather(index: int) -> tuple[Array, Array] | None:
             results = session.call(self.exact.read(stage.inputs, index))
@@ -122,7 +123,8 @@ class _Refit:
             if chosen.size == 0:
                 return None
             vectors = layer.columns(values, chosen)
-            return vectors, layer.results_at(results[key], chosen) - matrix @ vectors - bias.reshape(groups, -1, 1)
+            errors = layer.results_at(results[key], chosen) - matrix @ vectors - bias.reshape(groups, -1, 1)
+            return blocks.samples(vectors, errors)
 
         seen, held_back = MomentCollector(), MomentCollector()
         for index, gathered in enumerate(self.chunks.map(gather)):
@@ -139,7 +141,7 @@ class _Refit:
             has_bias=self.layers[key].bias is not None,
             free_scales=self.scheme.per_channel and not self.scheme.power_of_two,
         )
-        fit = fit_layer(problem, moments, held_back.result())
+        fit = blocks.joined(fit_layer(blocks.problem(problem), moments, held_back.result()))
         shifted = bias + fit.shift.reshape(-1)
         self.layers[key] = integer_layer(layer, fit.codes, fit.scale, shifted, encoding, self.scheme, bits)
 
@@ -156,7 +158,7 @@ def _stages(model: ir.Model, layers: Mapping[str, Layer]) -> list[_Stage]:
     runs: list[tuple[Linear | None, list[ir.Node]]] = [(None, [])]
     for node in model.graph:
         layer = Linear.of(node) if node_key(node) in layers else None
-        if layer and layer.matrix().shape[2] <= _WIDEST:
+        if layer:
             runs.append((layer, []))
         runs[-1][1].append(node)
     stages: list[_Stage] = []

@@ -63,9 +63,9 @@ _YIELDS: dict[str, Callable[[ir.Node], Ends]] = {
 }
 
 
-def limits(value: ir.Value) -> tuple[float, float]:
+def limits(value: ir.Value, *, visible: bool) -> tuple[float, float]:
     """A range never needs to pass these. Nor may it: runtimes fuse a Clip only into a range that lies inside it."""
     producer = value.producer()
     made = _YIELDS[producer.op_type](producer) if producer and is_op(producer, *_YIELDS) else _OPEN
-    read = _ends(value)
+    read = _OPEN if visible else _ends(value)
     return float(max(np.min(made[0]), np.min(read[0]))), float(min(np.max(made[1]), np.max(read[1])))

@@ -29,7 +29,10 @@ def group_histograms(observer: Observer, placement: Placement) -> dict[str, Hist
 
     def look(results: Tensors, index: int) -> list[Observation]:
         limit = _COUNTED_IN_A_SAMPLE * len(observer.chunks.spans[index])
-        seen = [Observation.of(saturated(value, results[name_of(value)]), limit, index) for value in tensors]
+        arrays = (
+            results[name_of(v)] if placement.is_visible(v) else saturated(v, results[name_of(v)]) for v in tensors
+        )
+        seen = [Observation.of(values, limit, index) for values in arrays]
         for value, observation in zip(tensors, seen, strict=True):
             if not observation.is_finite:
                 raise NotFiniteError(name_of(value))

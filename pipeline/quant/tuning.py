@@ -16,7 +16,6 @@ from pipeline.quant.placement import Group
 from pipeline.quant.plan import Encoding
 from pipeline.quant.qdq import qdq_model
 from pipeline.quant.ranges import squared_error
-from pipeline.quant.saturation import limits
 from pipeline.quant.split import splittable_inputs
 
 # Work is counted in multiply-adds and never in seconds, so that a result does not depend on the machine's load.
@@ -76,7 +75,7 @@ def tune_ranges(draft: Draft, errors: Mapping[str, float], total: float, chunks:
 
 
 def _rescaled(draft: Draft, group: Group, factor: float) -> Encoding:
-    encoding, (least, most) = draft.encodings[group.name], limits(group.members[0])
+    encoding, (least, most) = draft.encodings[group.name], draft.limits(group)
     low, high = (float(np.clip(end * factor, least, most)) for end in encoding.range)
     return draft.scheme.encoding(low, high, encoding.bits)
 
@@ -98,6 +97,8 @@ def inputs_worth_splitting(draft: Draft, total: float, chunks: Chunks) -> frozen
 
 def equalization_hurts(draft: Draft, chunks: Chunks) -> bool:
     """Compare plainly rounded plans with and without it, on samples that its gains have not seen."""
+    if chunks.cost > _JUDGING_WORK:
+        return False  # The few samples that a large model affords could not tell.
     meter = _judge(draft, chunks)
     plain = make_draft(draft.request, draft.source, meter.chunks.first(1), meter.chunks, equalize=False)
     plans = [assemble(each, Lifts()) for each in (draft, plain)]

@@ -21,10 +21,11 @@ def weight_inputs(node: ir.Node) -> dict[int, int]:
     """The node's inputs that hold constant float32 weights, each with its axis of output channels."""
     found = {}
     for index, axis in operator(node).weights:
-        values = constant(operand(node, index))
+        value = operand(node, index)
+        tensor = value.const_value if value else None
         least = _SMALLEST_TABLE if operator(node).kind is Kind.KEEPING else 1
-        if values is not None and values.dtype == np.float32 and values.ndim >= 2 and values.size >= least:
-            found[index] = axis % values.ndim
+        if tensor is not None and tensor.dtype == ir.DataType.FLOAT and len(tensor.shape) >= 2 and tensor.size >= least:
+            found[index] = axis % len(tensor.shape)
     return found
 
 
@@ -58,7 +59,7 @@ def layer_scales(
     """One scale for each row of `matrix`, as (groups, outputs, 1), wide enough for the bias to fit its int32."""
     floor = np.abs(bias) / (source.scale * _BIAS_LIMIT) if source else np.zeros(len(bias))
     groups, outputs, columns = matrix.shape
-    if layer.weight.shape[weight_inputs(layer.node)[1]] == groups * outputs:
+    if layer.shape[weight_inputs(layer.node)[1]] == groups * outputs:
         return row_scales(matrix.reshape(-1, columns), scheme, bits, floor).reshape(groups, outputs, 1)
     # ConvTranspose's groups share the axis that its scales run along.
     rows, floor = matrix.swapaxes(0, 1).reshape(outputs, -1), floor.reshape(groups, outputs).max(axis=0)
@@ -76,7 +77,7 @@ def row_scales(rows: Array, scheme: Scheme, bits: int, floor: Array | float = 0.
         errors = np.array([np.sum((round_to(rows / step, bits) * step - rows) ** 2, axis=1) for step in steps])
         scale = scale * _CLIPS[np.argmin(errors, axis=0) if scheme.per_channel else np.argmin(errors.sum(axis=1))]
     scale = np.maximum(scale, np.maximum(floor if scheme.per_channel else np.max(floor), _SMALLEST_SCALE))
-    return (2.0 ** np.ceil(np.log2(scale) - 1e-6) if scheme.power_of_two else scale).astype(np.float32)
+    return np.asarray(2.0 ** np.ceil(np.log2(scale) - 1e-6) if scheme.power_of_two else scale, np.float32)
 
 
 def round_to(values: Array, bits: int) -> Array:
@@ -90,7 +91,7 @@ def integer_layer(
 ) -> Layer:
     """Pack a matrix of codes, its row scales and a float bias for the plan."""
     axis = weight_inputs(layer.node)[1]
-    weights = _weights(layer.weight_from(codes), scale.reshape(-1)[: layer.weight.shape[axis]], axis, bits, scheme)
+    weights = _weights(layer.weight_from(codes), scale.reshape(-1)[: layer.shape[axis]], axis, bits, scheme)
     if source is None or not layer.takes_bias:
         return Layer({1: weights})
     steps = (np.float32(source.scale) * scale.reshape(-1)).astype(np.float64)

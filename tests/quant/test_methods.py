@@ -101,3 +101,29 @@ def test_a_range_is_tuned_to_what_the_output_depends_on():
     samples, unseen = b.samples(64), b.samples(32)
     plain = {"equalize": False, "request": {"calibration": Calibration(method=Method.MSE)}}
     assert score(model, samples, unseen, equalize=False) > score(model, samples, unseen, **plain) + 4
+
+
+def test_a_probe_ahead_of_a_relu_keeps_its_negative_values():
+    b = Builder(4, 32)
+    model, samples = b.model(b.conv(b.op("Relu", b.conv("x", 4, 4, out="signed")), 4, 4)), b.samples()
+    export = to_qdq(quantized(model, samples, probes=("signed",)).plan)
+    for each in (model, export):
+        each.graph.output.add(name="signed")
+    assert sqnr(model, export, samples) > 30
+
+
+def test_a_hard_sigmoid_adds_no_rounding_of_its_own():
+    b = Builder(4, 32)
+    gate = b.op("HardSigmoid", b.conv("x", 4, 4, gains=3.0, out="level"), out="gate")
+    activations = quantized(b.model(b.conv(gate, 4, 4)), b.samples(), effort="Fast").plan.activations
+    exact = np.clip(0.2 * activations["level"].dequantize(np.arange(256)) + 0.5, 0, 1)
+    np.testing.assert_allclose(activations["gate"].dequantize(activations["gate"].quantize(exact)), exact, atol=1e-6)
+
+
+def test_a_wide_layer_is_fitted_in_blocks():
+    b = Builder(2500)
+    model = b.model(b.op("Gemm", "x", b.weights(8, 2500), transB=1))
+    mixing = b.rng.normal(size=(10, 2500))
+    samples, unseen = ((b.rng.normal(size=(count, 10)) @ mixing + 2).astype(np.float32) for count in (256, 16))
+    narrow = {"profile": ("Int4Weights",), "equalize": False}
+    assert score(model, samples, unseen, **narrow) > score(model, samples, unseen, effort="Fast", **narrow) + 4
