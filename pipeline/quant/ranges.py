@@ -17,7 +17,7 @@ _SHRINKS = 0.96 ** np.arange(96)
 _PATIENCE = 4
 _KL_BINS = 2048
 _WIDE_HEADROOM = 2.0
-_CLIPPING_WEIGHT = 8.0
+_CLIPPING_WEIGHT = 4.0
 _TAIL_SIZE = 16
 _TAIL_POINTS = -np.log((np.arange(8) + 0.5) / 8)  # Evenly spaced quantiles of the unit exponential.
 

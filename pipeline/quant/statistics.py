@@ -19,7 +19,8 @@ from pipeline.quant.saturation import saturated
 
 _COUNTED_IN_A_SAMPLE = 16384
 _AVERAGED = 256  # Values of each channel in a chunk.
-_PEAK_NORM = 8
+_PEAK_NORM = 12
+_LARGEST_PEAK = 1e20  # Keeps its power finite.
 
 
 def group_histograms(observer: Observer, placement: Placement) -> dict[str, Histogram]:
@@ -106,7 +107,7 @@ def _channel_sums(value: ir.Value, values: Array, axis: int) -> Array:
     # Peaks need every value; averages settle on far fewer.
     some = planes[: 1 + _AVERAGED // planes.shape[2]]
     averages = (some.sum(axis=(0, 2)), np.einsum("ncs,ncs->c", some, some), np.count_nonzero(some, axis=(0, 2)))
-    peaks = ((np.maximum(ends, 0) ** _PEAK_NORM).mean(axis=0) for ends in (-lows, highs))
+    peaks = ((np.clip(ends, 0, _LARGEST_PEAK) ** _PEAK_NORM).mean(axis=0) for ends in (-lows, highs))
     rows = [*peaks, *(total * channels / some.size for total in averages), np.ones(channels)]
     return np.array(rows, np.float64) * len(planes)
 
