@@ -76,3 +76,30 @@ def test_a_slow_step_reports_to_a_log(monkeypatch, capsys):
     list(console.show_progress("ab", "Scoring", 2))
 
     assert capsys.readouterr().err.splitlines() == ["Scoring: 0/2", "Scoring: 1/2"]
+
+
+STOPPED_IMPORT = """
+import sys
+
+class Stop:
+    def find_spec(self, name, *rest):
+        if name == {module!r}:
+            try:
+                raise KeyboardInterrupt
+            except KeyboardInterrupt as stop:
+                raise {error}
+
+sys.meta_path.insert(0, Stop())
+sys.argv[1:] = ["run", "absent.ini"]
+from pipeline.cli.main import main
+main()
+"""
+
+
+@pytest.mark.parametrize(("module", "error"), [("click", "stop"), ("numpy", "stop"), ("numpy", "ImportError()")])
+def test_ctrl_c_during_start_up_prints_no_traceback(module, error):
+    code = STOPPED_IMPORT.format(module=module, error=error)
+
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+
+    assert (done.returncode, done.stderr.strip()) == (130, "Stopped.")
