@@ -26,6 +26,8 @@ _MAGIC = b"QNTCACH1"
 _PREFIX = struct.Struct("<8sII")  # The magic, the CRC-32 of all that follows, the length of the JSON header.
 _ALIGNMENT = 64
 _OUR_FILE = re.compile(r"[0-9a-f]{64}\.(?P<kind>[a-z-]+)(?P<partial>\.[0-9a-f]{32}\.tmp)?")
+_MATRIX_FILE = re.compile(r"[0-9a-f]{32}\.bin")  # A mean stimulus, which recipes read by its path.
+_MATRIX = "mean-stimuli"
 _DEFAULT_LIMIT = "4GiB"
 _ABANDONED_SECONDS = 3600
 _TRIM_SECONDS = 60
@@ -90,12 +92,14 @@ class Cache:
 
     def trim(self, limit: int | None = None) -> int:
         """Drop the least recently used entries beyond `limit`, and what killed runs left. Returns the bytes freed."""
-        limit = self.limit if limit is None else limit
+        asked, limit = limit is not None, self.limit if limit is None else limit
         with self._trimming:
             self._untrimmed = kept = freed = 0
             for file in sorted(self.files(), key=lambda file: -file.last_used):
                 kept += 0 if file.partial else file.bytes
-                if time.time() - file.last_used > _ABANDONED_SECONDS if file.partial else kept > limit:
+                idle = time.time() - file.last_used > _ABANDONED_SECONDS
+                may_be_in_use = not idle and (file.partial or (file.kind == _MATRIX and not asked))
+                if not may_be_in_use and (file.partial or kept > limit):
                     with suppress(OSError):
                         file.path.unlink()
                         freed += file.bytes
@@ -110,6 +114,11 @@ class Cache:
                 with suppress(OSError):
                     status = path.stat()
                     yield StoredFile(path, match["kind"], status.st_size, status.st_mtime, bool(match["partial"]))
+        for path in self.folder.glob("statistics/*"):
+            if _MATRIX_FILE.fullmatch(path.name):
+                with suppress(OSError):
+                    status = path.stat()
+                    yield StoredFile(path, _MATRIX, status.st_size, status.st_mtime, partial=False)
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key[0]}/{key}"

@@ -45,8 +45,11 @@ class Staging:
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Staging]:
-    """An empty folder, whose files move into `folder` if the block ends without an error."""
+def staged(folder: Path, replacing: Iterable[str] = ()) -> Iterator[Staging]:
+    """An empty folder, whose files move into `folder` if the block ends without an error.
+
+    Our files in the subfolders `replacing` go, even if no new ones take their place.
+    """
     new_folders = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
     try:
         with ExitStack() as stack:
@@ -54,7 +57,7 @@ def staged(folder: Path) -> Iterator[Staging]:
                 staging = Staging(_open_staging(folder, stack))
             yield staging
             with writing_to(folder), _locked(folder):
-                _commit(staging.path, staging.hashes(), folder)
+                _commit(staging.path, staging.hashes(), folder, replacing)
     except BaseException:
         for path in new_folders:
             with suppress(OSError):
@@ -94,9 +97,9 @@ def _open_staging(folder: Path, stack: ExitStack) -> Path:
     return staging
 
 
-def _commit(staging: Path, fresh: dict[str, str], folder: Path) -> None:
+def _commit(staging: Path, fresh: dict[str, str], folder: Path, replacing: Iterable[str]) -> None:
     _install(folder)
-    rewritten = _tops(fresh)
+    rewritten = _tops([*fresh, *replacing])
     others = {name: sha for name, sha in _read_ledger(folder).items() if _top(name) not in rewritten}
     others = {name: sha for name, sha in others.items() if (folder / name).is_file()}
     (staging / _LEDGER.file).write_bytes(json_bytes({"format": _LEDGER.version, "files": others | fresh}))
@@ -124,6 +127,9 @@ def _install(folder: Path) -> None:
             path.replace(folder / name)
         for name in outdated:
             (folder / name).unlink()
+            for parent in PurePosixPath(name).parents[:-1]:
+                with suppress(OSError):  # It still holds something.
+                    (folder / parent).rmdir()
         (committed / _LEDGER.file).replace(folder / _LEDGER.file)
     shutil.rmtree(committed, ignore_errors=True)
 

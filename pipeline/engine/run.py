@@ -50,7 +50,7 @@ def run_recipe(recipe: Recipe, options: Options) -> RunResult:
         folder = _destination(recipe, options, locked)
         check_destination(job.checked, folder, _OWN_FILES)
         target = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")))
-        with staged(target) as staging:
+        with staged(target, [f"verify.{name}" for name in job.checked.verifies]) as staging:
             result, manifest = _export_and_measure(job, staging, options.latency)
             result = replace(_against_lock(result, locked, manifest), notices=tuple(notices))
             staging.write(METRICS.file, json_bytes(without_clips(result).to_json()))

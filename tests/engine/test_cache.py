@@ -135,3 +135,14 @@ def test_sizes_take_decimal_and_binary_units(text, size):
 def test_other_sizes_are_refused(text):
     with pytest.raises(QuantiniError, match="not a size"):
         parse_size(text, "--to")
+
+
+def test_mean_stimuli_are_cleared_on_request_but_not_from_under_a_run(tmp_path):
+    ours, theirs = tmp_path / f"statistics/{'a' * 32}.bin", tmp_path / "statistics/mine.bin"
+    ours.parent.mkdir()
+    for path in ours, theirs:
+        path.write_bytes(bytes(100))
+    cache = Cache(tmp_path, 10)
+
+    assert (cache.trim(), cache.trim(0)) == (0, 100)
+    assert list(ours.parent.iterdir()) == [theirs]

@@ -136,3 +136,15 @@ def test_a_file_is_no_output_folder(tmp_path, name):
 
     with pytest.raises(DataError, match="cannot write the results"):
         publish(tmp_path / name, NEW)
+
+
+def test_a_folder_that_is_replaced_by_nothing_goes_but_for_the_users_files(tmp_path, caplog):
+    publish(tmp_path, {"verify.a/deep/case.onnx": "old", "verify.b/case.onnx": "old"})
+    fill(tmp_path, {"verify.b/notes.txt": "mine"})
+
+    with staged(tmp_path, ["verify.a", "verify.b"]) as staging:
+        fill(staging.path, NEW)
+
+    assert visible(tmp_path) == NEW | {"verify.b/notes.txt": "mine"}
+    assert not (tmp_path / "verify.a").exists()
+    assert not caplog.text
