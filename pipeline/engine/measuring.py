@@ -20,9 +20,12 @@ from pipeline.engine.scoring import Contestant, score
 from pipeline.export.base import Assessment
 from pipeline.model.network import Runner
 from pipeline.model.session import Session
+from pipeline.quant.request import Findings
+from pipeline.quant.settings import Profile
 from pipeline.targets.base import Json
 
 _DUPLICATE_SHARE = 0.1
+_NAMED = 5
 
 logger = logging.getLogger(__name__)
 
@@ -112,12 +115,22 @@ def _warn(job: Job, planning: Planning, scores: Mapping[str, Json]) -> None:
     warnings = [warning for result in scores.values() for warning in near_chance(result["targets"])]
     if not job.panel.has_budget:
         warnings += [poor_result(name, result, planning.findings.worst_layers) for name, result in scores.items()]
+    warnings.append(_all_float(job, planning.findings))
     seen = set(job.calibration.fingerprints)
     copies = sum(each in seen for each in job.scored.fingerprints)
     if job.held_out and copies >= _DUPLICATE_SHARE * len(job.scored):
         warnings.append(f"{copies} of {len(job.scored)} scored samples are copies of calibration samples")
     for warning in filter(None, warnings):
         logger.warning(warning)
+
+
+def _all_float(job: Job, found: Findings) -> str:
+    """A warning if quantization left all the arithmetic in float, unasked; else nothing."""
+    asked = found.lifts or Profile.INT16_ACTIVATIONS in job.checked.quantization.profile
+    if asked or found.int8_layers or not found.float_operators:
+        return ""
+    names = ", ".join(found.float_operators[:_NAMED])
+    return f"no layer computes in int8 in ONNX Runtime; these run in float: {names}"
 
 
 def _latency(job: Job, planning: Planning, exports: Mapping[str, Export], timing: Timing) -> dict[str, Latency]:

@@ -27,7 +27,9 @@ def extract(model: ir.Model, nodes: Sequence[ir.Node], outputs: Iterable[ir.Valu
         else:
             part.graph.initializer.append(ir.serde.serialize_tensor(value.const_value))
             part.graph.initializer[-1].name = name_of(value)
-    part.graph.output.extend(onnx.ValueInfoProto(name=name_of(value)) for value in outputs)
+    # An output's declaration replaces that of the input with its name.
+    inputs = {info.name: info for info in part.graph.input}
+    part.graph.output.extend(inputs.get(name) or onnx.ValueInfoProto(name=name) for name in map(name_of, outputs))
     return part
 
 

@@ -48,7 +48,7 @@ class Session:
     def call(self, feeds: Tensors) -> Tensors:
         """One inference on tensors that already have the model's batch size."""
         try:
-            values = self._session.run(None, {name: feeds[name] for name in self.inputs})
+            values = self._session.run(None, {name: _as_fed(feeds[name]) for name in self.inputs})
         except Exception as error:
             raise ModelError(f"ONNX Runtime cannot run the model: {error}") from error
         return dict(zip(self.outputs, values, strict=True))
@@ -77,6 +77,11 @@ class Session:
     def _batched(self, sample: Tensors) -> list[str]:
         fixed = (name for name, size in self._leading.items() if isinstance(size, int) and size > 1)
         return [name for name in fixed if sample[name].shape[:1] == (1,)]
+
+
+def _as_fed(value: Any) -> Any:
+    """Arithmetic on an array without axes gives a NumPy scalar, which the runtime refuses."""
+    return np.asarray(value) if isinstance(value, np.generic) else value
 
 
 def _sample_of(outputs: Tensors, index: int, size: int) -> Tensors:

@@ -49,7 +49,9 @@ def find_families(placement: Placement, *, allow_gains: bool) -> list[Family]:
             continue
         family = walk.family
         needs_gains = family.gains_after or family.gains_before
-        if (allow_gains or not needs_gains) and claimed.isdisjoint(family.axes):
+        # A Mul's factors are shaped by the tensor's rank, which is unknown after an operator that ONNX cannot infer.
+        can_gain = allow_gains and all(map(rank, (*family.gains_after, *family.gains_before)))
+        if (can_gain or not needs_gains) and claimed.isdisjoint(family.axes):
             claimed.update(family.axes)
             if any(value in placement.group_of for value in family.axes):
                 families.append(family)

@@ -117,7 +117,8 @@ def _sqnr(draft: Draft, plan: Plan, names: Sequence[str], chunks: Chunks) -> dic
 def _powers(expected: Array, actual: Array) -> tuple[float, float]:
     if not isinstance(expected, np.ndarray) or expected.dtype.kind != "f" or expected.shape != actual.shape:
         return 0.0, 0.0
-    signal, error = expected.ravel(), (expected - actual).ravel()
+    signal = expected.ravel().astype(np.float64)  # Squares overflow the narrower types.
+    error = signal - actual.ravel()
     return float(signal @ signal), float(error @ error)
 
 

@@ -22,6 +22,17 @@ def fold(editor: Editor) -> None:
             _replace(editor, node, results)
 
 
+def compute_outputs(editor: Editor) -> None:
+    """Give each constant output a node, so that every output is either fed or computed."""
+    graph = editor.model.graph
+    for index, value in enumerate(list(graph.outputs)):
+        if value.is_initializer():
+            result = ir.Value(name=value.name, type=value.type, shape=value.shape)
+            value.name = editor.fresh(f"{value.name}/constant")
+            graph.append(ir.node("Identity", [value], outputs=[result]))
+            graph.outputs[index] = result
+
+
 def _static_shape(node: ir.Node) -> dict[str, Array] | None:
     shape = required(node, 0).shape
     if shape is None:
