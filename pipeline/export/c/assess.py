@@ -30,7 +30,7 @@ def assess_folder(
     sizes = json.loads((folder / FOOTPRINT).read_text("utf-8"))
     if (version := sizes.pop("version", None)) != FOOTPRINT_VERSION:
         raise ModelError(f"{folder / FOOTPRINT} has the unknown version {version}", fix="export the run again")
-    failures, checked = _missed_limits(section, sizes), 0
+    failures, checked = _missed_limits(section, plan, sizes), 0
     if runner is not None:
         program = runner.program if isinstance(runner, Binary) else lower(plan, section.rescaling)
         checked, mismatch = _compare(program, runner, samples, sizes["macs"])
@@ -59,15 +59,24 @@ def _compare(program: Program, runner: Runner, samples: Sequence[Tensors], macs:
     return count, ""
 
 
-def _missed_limits(section: CExport, sizes: Mapping[str, Any]) -> list[str]:
+def _missed_limits(section: CExport, plan: Plan, sizes: Mapping[str, Any]) -> list[str]:
     failures = []
     if section.ram_limit is not None and sizes["ram_bytes"] > section.ram_limit:
         tensors = [(block["name"], block["bytes"]) for block in sizes["arena"] if block["kind"] != "scratch"]
-        failures.append(_missed("MaxRam", section.ram_limit, sizes["ram"], "tensors", tensors))
+        missed = _missed("MaxRam", section.ram_limit, sizes["ram"], "tensors", tensors)
+        failures.append(missed + ("" if plan.integer_io else _integer_io_hint(sizes, section.ram_limit)))
     if section.flash_limit is not None and sizes["flash_bytes"] > section.flash_limit:
         layers = [(step["name"], step["flash_bytes"]) for step in sizes["steps"]]
         failures.append(_missed("MaxFlash", section.flash_limit, sizes["flash"], "layers", layers))
     return failures
+
+
+def _integer_io_hint(sizes: Mapping[str, Any], limit: int) -> str:
+    """Nothing unless the float input alone explains the miss."""
+    saving = sizes["ram"]["input"] * 3 // 4
+    if sizes["ram_bytes"] - saving > limit:
+        return ""
+    return f". With [quantization] Profile=IntegerIO, the input would arrive as codes and take {saving:,} bytes less"
 
 
 def _missed(key: str, limit: int, parts: Mapping[str, int], what: str, items: list[tuple[str, int]]) -> str:

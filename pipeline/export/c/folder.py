@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pipeline.export.base import Context
 from pipeline.export.c import footprint, syntax
 from pipeline.export.c.arena import Arena, plan_arena
-from pipeline.export.c.frontend import ExportedFrontEnd, export_front_end
+from pipeline.export.c.frontend import ExportedFrontEnd, export_front_end, for_streaming
 from pipeline.export.c.lower import lower
 from pipeline.export.c.ports import float_bytes, reference_outputs
 from pipeline.export.c.program import Combine, Conv, Program
@@ -61,7 +61,10 @@ def design(section: CExport, plan: Plan, context: Context) -> Design:
 def _front_end(program: Program, context: Context, prefix: str) -> ExportedFrontEnd:
     if len(program.inputs) != 1:
         return ExportedFrontEnd(())
-    return export_front_end(context.front_end, Spec(next(iter(program.inputs.values())).shape), prefix)
+    model_input = Spec(next(iter(program.inputs.values())).shape)
+    if program.state:
+        return for_streaming(context.front_end, model_input)
+    return export_front_end(context.front_end, model_input, prefix)
 
 
 def write_folder(section: CExport, plan: Plan, context: Context, folder: Path) -> None:

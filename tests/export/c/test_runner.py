@@ -101,6 +101,12 @@ def test_the_program_carries_its_own_state_from_reset(stream, tmp_path):
     call(tmp_path / "model_run", "--check", folder / "test/input.f32", folder / "test/expected.f32")
 
 
+def test_a_streaming_header_asks_for_frames(stream):
+    header = (stream[1] / "model.h").read_text()
+    assert "one frame of a recording at a time" in header
+    assert "FrameLength, Hop, Context" in header
+
+
 def test_probes_give_inner_tensors_in_onnx_layout_from_any_thread(stream):
     plan, _, runner, _, samples, _ = stream
 
@@ -151,3 +157,5 @@ def test_a_missed_limit_names_the_largest_contributors(stream):
     assert not failures(0)
     assert ram.startswith("MaxRam") and "stack" in ram
     assert "The largest layers are gru_sequence" in flash
+    assert "IntegerIO" in ram
+    assert "IntegerIO" not in failures(-sizes["ram"]["input"])[0]

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
+from pipeline.engine.latency import measure
 from pipeline.export.half import count_casts, half_runner, to_half
 from pipeline.graph.spec import Spec
 from pipeline.model.network import Network
@@ -148,7 +149,21 @@ def test_the_runner_rounds_after_each_node_as_the_reference_evaluator_does():
         np.testing.assert_array_equal(results["y"], ReferenceEvaluator(half).run(None, feeds)[0])
     assert list(results["y"][:2]) == [np.inf, 0]
     assert results["power"][0] == np.inf
-    assert len(half_runner(half).time(feeds, 3)) == 3
+
+
+def test_latency_is_that_of_the_shipped_file_and_not_of_the_rounding_simulation(monkeypatch):
+    model = parse("g (float[1] x) => (float[1] y) { power = Mul(x, x) y = Sqrt(power) }")
+    half, timed, load = to_half(Plan(model, model, {})), [], onnxruntime.InferenceSession
+
+    class Watched(load):
+        def run(self, *arguments):
+            timed.append(self._model_bytes)
+            return super().run(*arguments)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Watched)
+    measure({"half": half_runner(half)}, {"x": np.ones(1, np.float32)})
+
+    assert [onnx.load_from_string(each) for each in set(timed)] == [half]
 
 
 @pytest.mark.parametrize(("trap", "casts"), [("fp16_overflow", 4), ("pad_constant_value", 2)])

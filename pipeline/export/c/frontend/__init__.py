@@ -98,6 +98,17 @@ def export_front_end(front_end: FrontEnd | None, model_input: Spec, prefix: str)
     )
 
 
+def for_streaming(front_end: FrontEnd | None, frame: Spec) -> ExportedFrontEnd:
+    """The steps act on whole recordings, and the model takes one `frame` of their result at a time."""
+    steps = tuple(section for section, _ in front_end.steps) if front_end else ()
+    notice = "a streaming model's front end is not exported to C; the header says which frames to supply"
+    return ExportedFrontEnd(
+        caller_supplies=tuple(map(comment_text, wording.supplied_frames(front_end, frame))),
+        notices=(notice,) if steps else (),
+        left_out=steps,
+    )
+
+
 def _not_exported(front_end: FrontEnd, model_input: Spec, reason: str) -> ExportedFrontEnd:
     notice = f"the front end is not exported to C, because {reason}; the header says which tensor to supply"
     return ExportedFrontEnd(

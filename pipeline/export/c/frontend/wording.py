@@ -26,6 +26,15 @@ def supplied_tensor(front_end: FrontEnd, model_input: Spec) -> list[str]:
     return lines
 
 
+def supplied_frames(front_end: FrontEnd | None, frame: Spec) -> list[str]:
+    making = supplied_tensor(front_end, frame)[1:] if front_end else []
+    return [
+        f"The caller supplies one frame of a recording at a time, {_spec(frame)}. Frames are made like this:",
+        *(making or ["- Start from what 'quantini stimuli' writes for the recipe."]),
+        "- Cut it as the ONNX cell's FrameLength, Hop, Context or StackedFrames say, with zeros before and after it.",
+    ]
+
+
 def supplied_waveform(front_end: FrontEnd, lowered: Lowered, source: Spec) -> list[str]:
     if not lowered.left_out:
         return ["The caller supplies mono audio; average the channels of any other."]
