@@ -134,7 +134,12 @@ def _rejoined(words: Iterable[str]) -> list[str]:
             pairs[-1] += word
         else:
             pairs.append(word)
-    return [pair.rstrip(",") for pair in pairs]
+    return [pair for joined in pairs for pair in _apart(joined.rstrip(","))]
+
+
+def _apart(text: str) -> list[str]:
+    """Splits `h=hn,c=cn`, but neither a tensor's values nor a name that holds a comma."""
+    return re.split(r",(?=[^,=]+=)", text) if text.count("=") > 1 else [text]
 
 
 def _is_number(word: str) -> bool:
@@ -201,6 +206,7 @@ def _frame_spec(name: str, spec: Spec, framing: Framing) -> Spec:
         if declared not in (None, steps):
             frame = f"Context={framing.context} and FrameLength={framing.length} make frames of {steps} steps"
             problem = f"{frame}, but input {name} ({format_shape(spec.shape)}) takes {declared} on axis {framing.axis}"
-            raise SizeError("FrameLength", problem, fix=f"make them add up to {declared}, or set FrameAxis")
+            fix = f"make them add up to {declared}, or set FrameAxis; if {name} is not the data, list it in State"
+            raise SizeError("FrameLength", problem, fix=fix)
         shape[framing.axis] = steps
     return replace(spec, shape=(shape[0] or 1, *shape[1:]) if shape else ())

@@ -123,6 +123,8 @@ def test_pairs_may_be_typed_with_spaces_and_commas():
     stream = stream_of(inputs, state=("total", "=", "next,"), constants=("gain=", "0.5,", "lens:0=3,", "4"))
     assert stream.state == {"total": "next"}
     assert {name: value.tolist() for name, value in stream.constants.items()} == {"gain": 0.5, "lens:0": [3, 4]}
+    tight = stream_of(inputs, state=("total=next",), constants=("lens:0=3,4,gain=0.5",))
+    assert {name: value.tolist() for name, value in tight.constants.items()} == {"gain": 0.5, "lens:0": [3, 4]}
 
 
 @pytest.mark.parametrize(
@@ -137,6 +139,7 @@ def test_pairs_may_be_typed_with_spaces_and_commas():
         ({"constants": ("gain=1,2",)}, {}, "Constants", "2 values are given"),
         ({"constants": ("gain=loud",)}, {}, "Constants", "loud is not a number"),
         ({"frame_length": 4, "context": 1}, {}, "FrameLength", "frames of 5 steps, but input x (?x4) takes 4"),
+        ({"state": (), "hop": 4}, {}, "FrameLength", "if total is not the data, list it in State"),
         ({"context": 4}, {}, "Context", "leaves nothing"),
         ({}, {"x": Spec((1, None))}, "FrameLength", "leaves the length of x open"),
         ({"frame_axis": 2}, {}, "FrameAxis", "has no axis 2"),
