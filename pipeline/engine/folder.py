@@ -45,10 +45,11 @@ class Staging:
 
 
 @contextmanager
-def staged(folder: Path, replacing: Iterable[str] = ()) -> Iterator[Staging]:
+def staged(folder: Path, replacing: Iterable[str] = (), *, same_run: bool = False) -> Iterator[Staging]:
     """An empty folder, whose files move into `folder` if the block ends without an error.
 
-    Our files in the subfolders `replacing` go, even if no new ones take their place.
+    Our files in the subfolders `replacing` go, even if no new ones take their place. With `same_run`, the new
+    files belong with those already there.
     """
     new_folders = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
     try:
@@ -57,7 +58,9 @@ def staged(folder: Path, replacing: Iterable[str] = ()) -> Iterator[Staging]:
                 staging = Staging(_open_staging(folder, stack))
             yield staging
             with writing_to(folder), _locked(folder):
-                _commit(staging.path, staging.hashes(), folder, replacing)
+                left = _commit(staging.path, staging.hashes(), folder, replacing)
+            for name in () if same_run else sorted(left):
+                logger.warning(f"{folder / name} is left from an earlier run, and is not part of this one")
     except BaseException:
         for path in new_folders:
             with suppress(OSError):
@@ -97,7 +100,8 @@ def _open_staging(folder: Path, stack: ExitStack) -> Path:
     return staging
 
 
-def _commit(staging: Path, fresh: dict[str, str], folder: Path, replacing: Iterable[str]) -> None:
+def _commit(staging: Path, fresh: dict[str, str], folder: Path, replacing: Iterable[str]) -> set[str]:
+    """Returns the names of our earlier files and folders that stay."""
     _install(folder)
     rewritten = _tops([*fresh, *replacing])
     others = {name: sha for name, sha in _read_ledger(folder).items() if _top(name) not in rewritten}
@@ -109,8 +113,7 @@ def _commit(staging: Path, fresh: dict[str, str], folder: Path, replacing: Itera
     except KeyboardInterrupt:
         _install(folder)
         raise
-    for name in sorted(_tops(others)):
-        logger.warning(f"{folder / name} is left from an earlier run, and is not part of this one")
+    return _tops(others)
 
 
 def _install(folder: Path) -> None:

@@ -45,7 +45,8 @@ def export_again(run: Path, out: Path) -> Rebuilt:
         raise DataError(f"{run} is not a run's folder: it has no {MANIFEST.file}", fix="name the --out of a run")
     manifest = read_manifest(run)
     plan = load_plan(_read(run, PLAN_FILE, manifest), run / PLAN_FILE)
-    with tempfile.TemporaryDirectory() as scratch, staged(out) as staging:
+    in_place = out.is_dir() and out.samefile(run)
+    with tempfile.TemporaryDirectory() as scratch, staged(out, same_run=in_place) as staging:
         settings = _archive().unpack(_read(run, EXPORTS_FILE, manifest), run / EXPORTS_FILE, Path(scratch))
         for name, exporter in settings.exports.items():
             with writing_to(out):

@@ -135,3 +135,15 @@ def test_a_manifest_that_cannot_be_read_is_refused(project, manifest, edit, mess
 
     with pytest.raises(QuantiniError, match=message):
         project.run(locked=manifest)
+
+
+def test_a_lost_export_is_restored_in_place_without_a_warning(project, caplog):
+    project.run()
+    before = shipped(project.out)
+    (project.out / "onnx/model.onnx").unlink()
+    caplog.clear()
+
+    export_again(project.out, project.out)
+
+    assert shipped(project.out) == before
+    assert not caplog.text
