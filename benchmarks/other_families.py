@@ -2,8 +2,8 @@
 
     python benchmarks/other_families.py CORPUS FOLDER
 
-Needs `pip install huggingface_hub safetensors 'tokenizers<1'`. The models come from huggingface.co; they, their data and
-their recipes are left in FOLDER.
+Needs `pip install huggingface_hub safetensors 'tokenizers<1'`. The models come from huggingface.co; they, their data
+and their recipes are left in FOLDER.
 """
 
 import argparse

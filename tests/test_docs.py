@@ -29,7 +29,9 @@ SETTINGS = {
     "TargetSignal": FRAMED,
     "TargetDetector": FRAMED,
     "TargetKeyword": FRAMED,
-    "Sizes=3x48": "[database]\nType=NPZ_Database\nDataPath=lines.npz\n[sp]\n[net]\nInput=sp\nType=ONNX\nFile=lines.onnx\n",
+    "Sizes=3x48": (
+        "[database]\nType=NPZ_Database\nDataPath=lines.npz\n[sp]\n[net]\nInput=sp\nType=ONNX\nFile=lines.onnx\n"
+    ),
 }
 
 

@@ -38,7 +38,8 @@ def find_families(placement: Placement, *, allow_gains: bool) -> list[Family]:
     layers = placement.layers()
     seeds = [(layer.source, layer, layer.inputs) for layer in layers]
     seeds += [(layer.node.outputs[0], layer, layer.outputs) for layer in layers]
-    families, claimed = [], set()
+    families = []
+    claimed: set[ir.Value] = set()
     for value, layer, channels in seeds:
         if value in claimed or not layer.rank or channels == 1:
             continue

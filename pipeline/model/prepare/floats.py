@@ -15,7 +15,7 @@ _FLOAT32_LIMIT = float(np.finfo(np.float32).max)
 def to_float32(editor: Editor) -> None:
     """Inputs and outputs keep their types, behind casts. A type that no layer computes in is left alone."""
     model = editor.model
-    types = _layer_types(model) & _OTHER_FLOATS
+    types = {each for each in _layer_types(model) if each is not None and each in _OTHER_FLOATS}
     if not types:
         return
     inputs = {value: value.dtype for value in model.graph.inputs if value.dtype in types}
