@@ -40,7 +40,7 @@ def render_reference() -> str:
     contents = [f"- [{title}](#{_anchor(title)})" for title, _ in _ROLES.values()]
     blocks = [_HEADING, "\n".join(contents)]
     for role, (title, naming) in _ROLES.items():
-        kinds = [kind for kind in section_types(role).values() if kind.__module__.startswith("pipeline.")]
+        kinds = [kind for _, kind in sorted(section_types(role).items()) if kind.__module__.startswith("pipeline.")]
         blocks += [f"## {title}", naming, *_role(kinds)]
         if role is Role.PROVIDER:
             blocks += [_summary(ProviderConfig), _table(ProviderConfig, keys_of(ProviderConfig))]

@@ -50,7 +50,7 @@ def _retype_value(value: ir.Value) -> None:
         value.const_value = _narrowed(values, value.name)
 
 
-def _retype_attributes(node: ir.Node, types: set[ir.DataType | None]) -> None:
+def _retype_attributes(node: ir.Node, types: set[ir.DataType]) -> None:
     for name, each in list(node.attributes.items()):
         if each.type == ir.AttributeType.INT and name in _TYPE_ATTRIBUTES and each.value in types:
             set_attributes(node, **{name: int(ir.DataType.FLOAT)})
