@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.graph.spec import Array
+from pipeline.workers import ordered_map
 
 _NARROW = 600
 _BATCH = 1024  # Vectors to gather before a matrix product is efficient.
@@ -35,28 +38,39 @@ class Moments:
         return xx, self.rx - r_rest * x_mean.mT - r_mean * self.x.mT
 
 
-class MomentCollector:
-    def __init__(self) -> None:
-        self._total: Moments | None = None
-        self._pending: list[tuple[Array, Array]] = []
+class Piece(NamedTuple):
+    held_back: bool
+    vectors: Array
+    """(groups, inputs, n)"""
+    errors: Array
+    """(groups, outputs, n)"""
 
-    def add(self, vectors: Array, errors: Array) -> None:
-        """`vectors` is (groups, inputs, n) and `errors` (groups, outputs, n)."""
-        self._pending.append((vectors, errors))
-        if sum(each.shape[2] for each, _ in self._pending) >= _BATCH:
-            self._flush()
 
-    def result(self) -> Moments | None:
-        self._flush()
-        return self._total
+def sum_moments(pieces: Iterable[Piece], jobs: int) -> tuple[Moments | None, Moments | None]:
+    """Of the seen pieces and of the held-back ones. The sums are taken in order, whatever `jobs` is."""
+    totals: dict[bool, Moments] = {}
+    for held_back, part in ordered_map(lambda batch: (batch[0].held_back, _moments(batch)), _batches(pieces), jobs):
+        totals[held_back] = totals[held_back] + part if held_back in totals else part
+    return totals.get(False), totals.get(True)
 
-    def _flush(self) -> None:
-        if not self._pending:
-            return
-        x, r = (np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0] for parts in zip(*self._pending))  # noqa: B905
-        self._pending = []
-        # Wide layers are damped enough for float32, and would take twice the memory without it.
-        dtype = np.float32 if x.shape[1] > _NARROW else np.float64
-        sums = (x.sum(axis=2, keepdims=True), r.sum(axis=2, keepdims=True), x @ x.mT, r @ x.mT)
-        part = Moments(x.shape[2], *(each.astype(dtype, copy=False) for each in sums))
-        self._total = part if self._total is None else self._total + part
+
+def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    pending: dict[bool, list[Piece]] = {}
+    for piece in pieces:
+        batch = pending.setdefault(piece.held_back, [])
+        batch.append(piece)
+        if sum(each.vectors.shape[2] for each in batch) >= _BATCH:
+            yield pending.pop(piece.held_back)
+    yield from pending.values()
+
+
+def _moments(batch: list[Piece]) -> Moments:
+    x, r = _joined([each.vectors for each in batch]), _joined([each.errors for each in batch])
+    # Wide layers are damped enough for float32, and would take twice the memory without it.
+    dtype = np.float32 if x.shape[1] > _NARROW else np.float64
+    sums = (x.sum(axis=2, keepdims=True), r.sum(axis=2, keepdims=True), x @ x.mT, r @ x.mT)
+    return Moments(x.shape[2], *(each.astype(dtype, copy=False) for each in sums))
+
+
+def _joined(parts: list[Array]) -> Array:
+    return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]

@@ -19,7 +19,7 @@ from pipeline.model.network import Tensors
 from pipeline.model.session import Session
 from pipeline.quant.blocks import Blocks
 from pipeline.quant.chunks import Chunks
-from pipeline.quant.moments import MomentCollector
+from pipeline.quant.moments import Piece, sum_moments
 from pipeline.quant.plan import Encoding, Layer
 from pipeline.quant.qdq import qdq_model
 from pipeline.quant.rounding import Problem, fit_layer
@@ -113,7 +113,7 @@ class _Refit:
         blocks = Blocks.for_width(width)
         wanted = max(_GATHERED_VALUES // (groups * width), 3 * width // blocks.count, 2048) // len(self.chunks) + 1
 
-        def gather(index: int) -> tuple[Array, Array] | None:
+        def gather(index: int) -> Piece | None:
             results = session.call(self.exact.read(stage.inputs, index))
             self.exact.write({name: values for name, values in results.items() if name in stage.live}, index)
             values = self.rounded.read([source], index)[source]
@@ -124,13 +124,9 @@ class _Refit:
                 return None
             vectors = layer.columns(values, chosen)
             errors = layer.results_at(results[key], chosen) - matrix @ vectors - bias.reshape(groups, -1, 1)
-            return blocks.samples(vectors, errors)
+            return Piece(self.chunks.is_held_back(index), *blocks.samples(vectors, errors))
 
-        seen, held_back = MomentCollector(), MomentCollector()
-        for index, gathered in enumerate(self.chunks.map(gather)):
-            if gathered:
-                (held_back if self.chunks.is_held_back(index) else seen).add(*gathered)
-        moments = seen.result()
+        moments, held_back = sum_moments(filter(None, self.chunks.map(gather)), self.chunks.jobs)
         if moments is None:
             return
         bits = self.layers[key].weights[1].bits
@@ -141,7 +137,7 @@ class _Refit:
             has_bias=self.layers[key].bias is not None,
             free_scales=self.scheme.per_channel and not self.scheme.power_of_two,
         )
-        fit = blocks.joined(fit_layer(blocks.problem(problem), moments, held_back.result()))
+        fit = blocks.joined(fit_layer(blocks.problem(problem), moments, held_back))
         shifted = bias + fit.shift.reshape(-1)
         self.layers[key] = integer_layer(layer, fit.codes, fit.scale, shifted, encoding, self.scheme, bits)
 

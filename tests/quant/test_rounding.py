@@ -3,16 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipeline.quant.moments import MomentCollector, Moments
+from pipeline.quant.moments import Moments, Piece, sum_moments
 from pipeline.quant.rounding import Problem, fit_layer, round_with_feedback
 from pipeline.quant.store import TensorStore
 
 
 def moments(x, errors, pieces=1):
-    collector = MomentCollector()
-    for part in np.array_split(np.arange(x.shape[2]), pieces):
-        collector.add(x[:, :, part], errors[:, :, part])
-    return collector.result()
+    parts = np.array_split(np.arange(x.shape[2]), pieces)
+    return sum_moments((Piece(False, x[:, :, part], errors[:, :, part]) for part in parts), jobs=2)[0]
 
 
 def problem(matrix, bits=7):
