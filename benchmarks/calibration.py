@@ -132,9 +132,9 @@ def full(bench):
         cells = f"{ours}; {bench.sqnr():.1f} dB", f"NNCF: {theirs}", f"{ratio:.2f}x"
         yield Row(f"Full, `{case}`", *cells, "3x", ratio <= 3)
         if case == "resnet18":  # Much of its time goes into scoring, which the peer does not do.
-            [ours] = bench.interleaved(partial(bench.run, case, "database.Test=0.01"))
+            [ours] = bench.interleaved(partial(bench.run, case, "database.Validation=0.99", "calibration.Samples=100"))
             ratio = ours.seconds / theirs.seconds
-            yield Row("The same, scoring 5 images for 400", ours, f"NNCF: {theirs}", f"{ratio:.2f}x", "3x", ratio <= 3)
+            yield Row("The same, scoring 5 images, not 400", ours, f"NNCF: {theirs}", f"{ratio:.2f}x", "3x", ratio <= 3)
 
 
 def memory(bench):
