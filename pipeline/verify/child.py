@@ -26,6 +26,7 @@ from pipeline.verify.runtimes import ADAPTERS, Runtime
 
 _START_SECONDS = 120.0  # Importing a large library from a cold disk is not a hang.
 _LONGEST_MESSAGE = 400
+_LOG_TAIL_BYTES = 65536
 
 
 class RuntimeFaultError(ModelError):
@@ -176,9 +177,9 @@ class Child:
 
     def _last_words(self, since: int) -> str:
         with (self._folder / "log").open("rb") as log:
-            log.seek(max(since, log.seek(0, os.SEEK_END) - 4096))
+            log.seek(max(since, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             lines = log.read().decode(errors="replace").strip().splitlines()
-        return f"; it last printed: {_one_line(' '.join(lines[-3:]))}" if lines else ""
+        return f"; it last printed: {_one_line(' '.join(_telling(lines)))}" if lines else ""
 
 
 @dataclass(frozen=True)
@@ -212,6 +213,14 @@ def _relay(stream: IO[bytes], replies: queue.SimpleQueue[bytes]) -> None:
         for line in stream:
             replies.put(line)
     replies.put(b"")
+
+
+def _telling(lines: list[str]) -> list[str]:
+    """The last lines, unless Rust panicked: an abort then ends in a backtrace, and the first panic has the reason."""
+    for index, line in enumerate(lines):
+        if " panicked at " in line:
+            return [*lines[index + 1 : index + 2], f"({Path(line.partition(' panicked at ')[2]).name.rstrip(':')})"]
+    return lines[-3:]
 
 
 def _describe_exit(status: int) -> str:

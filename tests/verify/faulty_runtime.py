@@ -1,6 +1,8 @@
 """An adapter that is ONNX Runtime with one fault, chosen by the option `fault`."""
 
 import ctypes
+import os
+import sys
 import time
 
 import numpy as np
@@ -31,9 +33,19 @@ def load(model, feeds, outputs, options):
         results = session.run(outputs, inputs)
         if fault == "crash" and "Add" in operators:
             ctypes.string_at(0)
+        if fault == "panic" and "Add" in operators:
+            _panic()
         return dict(zip(outputs, map(EFFECTS.get(fault, lambda array: array), results), strict=True))
 
     return run
+
+
+def _panic():
+    """As Rust does where a panic meets a C interface."""
+    print("thread '<unnamed>' panicked at src/lib.rs:18:13:\ncould not broadcast array", file=sys.stderr)
+    print("thread '<unnamed>' panicked at core/panicking.rs:2:5:\npanic that cannot unwind", file=sys.stderr)
+    print(*(f"{frame}: 0x7fbbf3b159f5 - {'frame' * 30}" for frame in range(45)), sep="\n", file=sys.stderr, flush=True)
+    os.abort()
 
 
 def _follow(graph, node, operator, operand):

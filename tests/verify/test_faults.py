@@ -91,13 +91,20 @@ def test_small_errors_that_add_up_are_drift(tmp_path, inject, keys, tensor):
     assert [finding["cause"] for finding in facts["findings"]] == (["drift"] if tensor else [])
 
 
-@pytest.mark.parametrize(("fault", "words"), [("crash", "SIGSEGV"), ("refusal", "Add is not supported")])
-def test_a_crash_or_a_refusal_is_traced_to_its_node(tmp_path, inject, fault, words):
+@pytest.mark.parametrize(
+    ("fault", "kind", "words"),
+    [
+        ("crash", "crash", "SIGSEGV"),
+        ("panic", "crash", "SIGABRT; it last printed: could not broadcast array (lib.rs:18:13)."),
+        ("refusal", "refusal", "Add is not supported"),
+    ],
+)
+def test_a_crash_or_a_refusal_is_traced_to_its_node(tmp_path, inject, fault, kind, words):
     inject(fault)
     result = run(tmp_path, Runtimes=PAIR)
 
     assert result.status == 1
-    assert result.findings == [("faulty", fault, "joined")]
+    assert result.findings == [("faulty", kind, "joined")]
     assert words in result.facts["findings"][0]["message"]
     model, *_ = load_reproducer(result.folder / result.facts["findings"][0]["reproducer"])
     assert [node.op_type for node in model.graph.node] == ["Add"]
