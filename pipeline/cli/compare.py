@@ -32,8 +32,9 @@ def _limit(name: str, unit: str, meaning: str) -> Callable[[Callable[..., Any]],
 @click.argument("before", metavar="A", type=_PATH)
 @click.argument("after", metavar="B", type=_PATH)
 @click.option("--out", type=_PATH, metavar="DIR", help="Write comparison.html, with its charts, and CSV and JSON.")
-@_limit("accuracy_drop", "POINTS", "The loss of accuracy or F1 that is allowed.")
-@_limit("sqnr_drop", "DB", "The loss of SQNR that is allowed.")
+@_limit("accuracy_drop", "POINTS", "The loss of accuracy, F1 or AUC, or the rise of misses, that is allowed.")
+@_limit("sqnr_drop", "DB", "The loss of SQNR or SI-SDR that is allowed.")
+@_limit("false_accept_rise", "PER_HOUR", "The added false accepts that are allowed.")
 @_limit("slowdown", "PERCENT", "The added latency allowed overall, and in each size class.")
 @_limit("model_slowdown", "PERCENT", "The added latency allowed for one model of many.")
 @debug_option

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pipeline.engine.compare.comparison import COMPARISON, SCORES, Comparison
+from pipeline.engine.compare.comparison import COMPARISON, Comparison
+from pipeline.engine.compare.scores import SCORES
 from pipeline.engine.formats import json_bytes, to_json
 from pipeline.report.html.compare import compare_page, comparison_table, lists_of, rule
 from pipeline.report.sweep import aligned, csv_bytes, write_files

@@ -77,8 +77,8 @@ def _records(result: SweepResult) -> Iterator[list[object]]:
         yield [*(row.values[name] for name in result.names), row.status, *measured, row.folder, row.reason]
 
 
-_OWN_KEYS = {"accuracy_percent": "accuracy", "f1_percent": "f1", "agreement_percent": "agreement"} | {
-    key: key for key in ("sqnr_db", "samples", "bytes", "ram_bytes")
+_OWN_KEYS = {f"{key}_percent": key for key in ("accuracy", "f1", "agreement", "auc", "miss_rate")} | {
+    key: key for key in ("false_accepts_per_hour", "hours", "si_sdr_db", "sqnr_db", "samples", "bytes", "ram_bytes")
 }
 _LATENCY_KEYS = {"latency_ms": "median_ms", "latency_q1_ms": "low_ms", "latency_q3_ms": "high_ms"} | {
     key: key for key in ("runtime", "cpu")

@@ -1,7 +1,6 @@
 """What changed from A to B, and whether any of it is a regression. `comparison.json` is a Comparison."""
 
 import logging
-import math
 import statistics
 from bisect import bisect_left
 from collections import Counter
@@ -11,17 +10,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.engine.compare.matching import Matching, match
-from pipeline.engine.compare.noise import Estimate, latency_ratio, mean_change, share_margin
+from pipeline.engine.compare.noise import Estimate, latency_ratio, mean_change
+from pipeline.engine.compare.scores import AN_HOUR, DECIBELS, POINTS, SCORES, Paired
 from pipeline.engine.compare.side import Entry
 from pipeline.engine.compare.sources import read_side
 from pipeline.engine.formats import Format
 from pipeline.engine.manifest import differences, read_manifest
-from pipeline.engine.sweep.rows import Measurement
 from pipeline.errors import DataError
 
 COMPARISON = Format("comparison.json", 1)
-SCORES = {"accuracy": ("accuracy", "points"), "f1": ("F1", "points"), "sqnr_db": ("SQNR", "dB")}
-"""Each score's field, with its name and the unit of a change."""
 ALL = "all"
 
 _SIZE_CLASSES = ("small", "medium", "large")
@@ -34,8 +31,11 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Thresholds:
     accuracy_drop: float = 1
-    """Points of accuracy or F1."""
+    """Points of accuracy, F1, AUC or misses."""
     sqnr_drop: float = 1
+    """Decibels of SQNR or SI-SDR."""
+    false_accept_rise: float = 0
+    """False accepts an hour."""
     slowdown: float = 10
     """Percent, for all models together and for each size class."""
     model_slowdown: float = 100
@@ -87,12 +87,9 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class _Pair:
+class _Pair(Paired):
     name: str
-    before: Measurement
-    after: Measurement
     size: float | None
-    same_basis: bool
 
 
 def compare(before: Path, after: Path, thresholds: Thresholds) -> Comparison:
@@ -130,10 +127,10 @@ def _pairs(name: str, old: Entry, new: Entry) -> Iterator[_Pair]:
     size, same_basis = old.size or new.size, old.basis == new.basis != ""
     if len(old.exports) == len(new.exports) == 1:
         (before,), (after,) = old.exports.values(), new.exports.values()
-        yield _Pair(name, before, after, size, same_basis)
+        yield _Pair(before, after, same_basis, name, size)
         return
     for export in filter(new.exports.__contains__, old.exports):
-        yield _Pair(f"{name} ({export})", old.exports[export], new.exports[export], size, same_basis)
+        yield _Pair(old.exports[export], new.exports[export], same_basis, f"{name} ({export})", size)
 
 
 def _unpaired_exports(entries: Mapping[str, tuple[Entry, Entry]], side: int) -> Iterator[str]:
@@ -170,11 +167,11 @@ def _size_classes(pairs: Sequence[_Pair]) -> tuple[str, list[tuple[_Pair, str]]]
 
 def _group(name: str, pairs: Sequence[_Pair]) -> Group:
     scores = {}
-    for key in SCORES:
+    for key, score in SCORES.items():
         known = [(pair, getattr(pair.before, key), getattr(pair.after, key)) for pair in pairs]
         if known := [(pair, old, new) for pair, old, new in known if old is not None and new is not None]:
             _, before, after = zip(*known, strict=True)
-            margins = [_margin(pair, key, (old, new)) for pair, old, new in known]
+            margins = [score.margin(pair, (old, new)) for pair, old, new in known]
             estimate = mean_change([new - old for _, old, new in known], margins)
             scores[key] = Change(statistics.fmean(before), statistics.fmean(after), estimate)
     timings = [(pair.before.latency, pair.after.latency) for pair in pairs]
@@ -185,14 +182,8 @@ def _group(name: str, pairs: Sequence[_Pair]) -> Group:
     return Group(name, len(pairs), scores, Change(old_mean, new_mean, latency_ratio(timed)))
 
 
-def _margin(pair: _Pair, key: str, values: tuple[float, float]) -> float:
-    if key == "sqnr_db":
-        return math.hypot(pair.before.sqnr_margin, pair.after.sqnr_margin)
-    return share_margin(pair.before, pair.after, values, paired=pair.same_basis)
-
-
 def _shares(model: Group) -> list[tuple[float, float]]:
-    return [(change.before, change.after) for key, change in model.scores.items() if key != "sqnr_db"]
+    return [(change.before, change.after) for key, change in model.scores.items() if key in ("accuracy", "f1")]
 
 
 def _regressions(comparison: Comparison) -> Iterator[str]:
@@ -208,11 +199,13 @@ def _regressions(comparison: Comparison) -> Iterator[str]:
 
 
 def _worse(name: str, group: Group, limits: Thresholds, slowdown: float) -> Iterator[str]:
+    allowed = {POINTS: limits.accuracy_drop, DECIBELS: limits.sqnr_drop, AN_HOUR: limits.false_accept_rise}
     for key, change in group.scores.items():
-        limit, (label, unit) = limits.sqnr_drop if key == "sqnr_db" else limits.accuracy_drop, SCORES[key]
-        if -change.estimate.value > limit + _ROUNDING and change.estimate.high < 0:
-            drop = f"{-change.estimate.value:.2f} {unit}, from {change.before:.2f} to {change.after:.2f}"
-            yield f"{name}: {label} fell by {drop}; the limit is {limit:g}"
+        score, estimate = SCORES[key], change.estimate
+        loss, limit = -score.sign * estimate.value, allowed[score.unit]
+        if loss > limit + _ROUNDING and not estimate.low <= 0 <= estimate.high:
+            amount = f"{loss:.2f} {score.unit}, from {change.before:.2f} to {change.after:.2f}"
+            yield f"{name}: {score.label} {'fell' if score.sign > 0 else 'rose'} by {amount}; the limit is {limit:g}"
     if group.latency and (ratio := group.latency.estimate).low > 1 + slowdown / 100 + _ROUNDING:
         interval = f"{ratio.value:.2f}x ({ratio.low:.2f} to {ratio.high:.2f})"
         yield f"{name}: latency rose to {interval}; the limit is {1 + slowdown / 100:.2f}x"

@@ -4,9 +4,10 @@ import logging
 import re
 import statistics
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from pipeline.engine.compare.scores import SCORES
 from pipeline.engine.compare.side import Entry, Side
 from pipeline.engine.latency import summarize
 from pipeline.engine.sweep.rows import Measurement
@@ -14,6 +15,7 @@ from pipeline.errors import DataError
 
 _MODEL = re.compile(r"(model|network|net|dlc|file)?[ _]?(name|id|file|path)?|.+\.file", re.IGNORECASE)
 _MODEL_SUFFIX = re.compile(r"\.(onnx|dlc|tflite|pt|pth|pb|h5|param|bin|engine|circle)$")
+_NUMBER = re.compile(r"[+-]?[0-9][0-9.,]*\s?%?")
 
 _log = logging.getLogger(__name__)
 
@@ -44,10 +46,19 @@ def match(before: Side, after: Side) -> Matching:
     pairs = {old[key][0]: (old[key][1], new[key][1]) for key in old if key in new}
     if not pairs:
         raise _nothing_matches(sides)
+    _warn_of_unread_figures(sides, pairs.values())
     only_before, only_after = (
         [own[key][0] for key in own if key not in other] for own, other in ((old, new), (new, old))
     )
     return Matching(pairs, only_before, only_after, swapped)
+
+
+def _warn_of_unread_figures(sides: tuple[Side, Side], pairs: Collection[tuple[Entry, Entry]]) -> None:
+    """A table's column of numbers that is no known figure would let a regression pass unnoticed."""
+    for first, second in _common_names(*sides):
+        cells = {(old.values.get(first, ""), new.values.get(second, "")) for old, new in pairs}
+        if len(cells) > 1 and any(old != new and all(map(_NUMBER.fullmatch, (old, new))) for old, new in cells):
+            _log.warning(f"the column {first!r} differs, but it is no figure that is known, so it is not judged")
 
 
 def _candidates(sides: tuple[Side, Side]) -> tuple[list[_Key], list[str]]:
@@ -141,7 +152,7 @@ def _merge(repeats: Sequence[Entry]) -> Entry:
 def _medians(repeats: Sequence[Entry]) -> Iterator[tuple[str, Measurement]]:
     for name, first in repeats[0].exports.items():
         measured = [entry.exports[name] for entry in repeats if name in entry.exports]
-        found = {key: [getattr(each, key) for each in measured] for key in ("accuracy", "f1", "sqnr_db")}
+        found = {key: [getattr(each, key) for each in measured] for key in SCORES}
         scores = {key: statistics.median(known) for key in found if (known := [v for v in found[key] if v is not None])}
         seconds = [each.latency.median_ms / 1000 for each in measured if each.latency]
         yield name, replace(first, **scores, latency=summarize(seconds, "", "") if seconds else None)

@@ -43,7 +43,7 @@ def mean_change(changes: Sequence[float], margins: Sequence[float]) -> Estimate:
 
 
 def share_margin(before: Measurement, after: Measurement, shares: tuple[float, float], *, paired: bool) -> float:
-    """For a change of accuracy or F1, in points; 0 where the number of samples is unknown.
+    """For a change of accuracy, F1 or misses, in points; 0 where the number of samples is unknown.
 
     On the same samples only those count that one side gets right and the other wrong. They are at most those on
     which either side parts from their common float model.
@@ -55,6 +55,13 @@ def share_margin(before: Measurement, after: Measurement, shares: tuple[float, f
     if paired and before.flips is not None and after.flips is not None:
         deviation = min(deviation, 100 * math.sqrt(before.flips + after.flips) / after.samples)
     return _Z * deviation
+
+
+def rate_margin(before: Measurement, after: Measurement, rates: tuple[float, float]) -> float:
+    """For a change of events an hour, which come as Poisson's do; 0 where the hours are unknown."""
+    if not before.hours or not after.hours:
+        return 0
+    return _Z * math.sqrt(rates[0] / before.hours + rates[1] / after.hours)
 
 
 def _mean(values: Sequence[float], deviations: Sequence[float]) -> Estimate:

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from pipeline.engine.compare.columns import KINDS, Column, column_for, decimal_mark, is_blank, is_failure, quantity
+from pipeline.engine.compare.scores import POINTS, SCORES
 from pipeline.engine.compare.side import Entry
 from pipeline.engine.latency import Latency
 from pipeline.engine.result import FLOAT
@@ -19,7 +20,7 @@ from pipeline.errors import DataError, Place, Problem
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 30
 _MOST_PROBLEMS = 10
-_SHARES = ("accuracy", "f1")
+_SHARES = {key for key, score in SCORES.items() if score.unit == POINTS}
 _QUARTILE = 0.6745
 _SUMMARY_ROW = re.compile(r"((grand |sub ?)?totals?|sum|mean|average|avg|median|geomean)\W*", re.IGNORECASE)
 _NOT_A_KEY = re.compile(r"status|reason|folder|.+\.(agreement_percent|ram_bytes|runtime|cpu)", re.IGNORECASE)
@@ -97,7 +98,7 @@ class _Table:
                 first, _ = chosen.setdefault((column.export, column.kind.name), (index, column))
                 if first != index and column.kind.name != "size":
                     _log.warning(f"{self._path}: the column {self._headers[first]!r} is used, and {header!r} is not")
-        if not any(kind in ("latency", "sqnr_db", *_SHARES) for _, kind in chosen):
+        if not any(kind in ("latency", *SCORES) for _, kind in chosen):
             raise DataError(f"{self._path} has no column of latency, accuracy, F1 or SQNR", fix=_HEADER_FIX)
         return dict(chosen.values())
 
@@ -140,7 +141,7 @@ class _Table:
             return None
         try:
             value, unit = quantity(cell, kind, self._mark)
-            if value < 0 and kind.name != "sqnr_db":
+            if value < 0 and "db" not in kind.units:
                 raise ValueError("is negative")
         except ValueError as error:
             if kind.name != "size" or re.search("[0-9]", cell):  # A size may be a word, such as "small".
@@ -156,7 +157,9 @@ class _Table:
                 by_export.setdefault(self._columns[index].export, {})[self._columns[index].kind.name] = value
         sizes = [by_export[name]["size"] for name in (FLOAT, *by_export) if "size" in by_export.get(name, {})]
         exports = {name: _measurement(each) for name, each in by_export.items() if name != FLOAT}
-        exports = {name: each for name, each in exports.items() if each != Measurement(samples=each.samples)}
+        exports = {
+            name: each for name, each in exports.items() if each != Measurement(samples=each.samples, hours=each.hours)
+        }
         verdicts = [cell for i, cell in enumerate(record.cells) if i in figures or self._headers[i].lower() == "status"]
         failure = next(filter(is_failure, verdicts), "" if exports else "no figures")
         values = {self._headers[index] or f"column {index + 1}": record.cells[index] for index in self._keys}
@@ -182,6 +185,11 @@ def _measurement(figures: Mapping[str, float]) -> Measurement:
     return Measurement(
         accuracy=figures.get("accuracy"),
         f1=figures.get("f1"),
+        auc=figures.get("auc"),
+        miss_rate=figures.get("miss_rate"),
+        false_accepts_per_hour=figures.get("false_accepts_per_hour"),
+        hours=figures.get("hours"),
+        si_sdr_db=figures.get("si_sdr_db"),
         sqnr_db=figures.get("sqnr_db"),
         samples=int(figures.get("samples", 0)) or None,
         latency=latency,

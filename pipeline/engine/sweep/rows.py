@@ -1,6 +1,6 @@
 """What a sweep keeps of each job. `results.json` is a SweepResult, field for field, plus `format`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -35,12 +35,20 @@ class Measurement:
     accuracy: float | None = None
     f1: float | None = None
     agreement: float | None = None
+    auc: float | None = None
+    miss_rate: float | None = None
+    false_accepts_per_hour: float | None = None
+    hours: float | None = None
+    """Of the recordings in which false accepts were counted."""
+    si_sdr_db: float | None = None
+    """Against reference files."""
+    si_sdr_margin: float = 0
     sqnr_db: float | None = None
     """At the worst output."""
     sqnr_margin: float = 0
     """Half the width of its 95% interval."""
     samples: int | None = None
-    """How many labelled samples the accuracy rests on."""
+    """How many labelled samples the accuracy rests on, or how many events the miss rate does."""
     flips: int | None = None
     """How many of them only one of this model and the float model gets right."""
     bytes: int | None = None
@@ -105,14 +113,13 @@ def _measurements(name: str, export: ExportResult) -> Iterator[tuple[str, Measur
     scores = _scores(first[1], "export") if first[1] else Measurement()
     outputs = [each for each in export.outputs.values() if each.get("sqnr_db") is not None]
     worst = min(outputs, key=lambda each: (each.get("integer", False), each["sqnr_db"]), default={})
-    ends = [end for end in worst.get("sqnr_db_ci") or () if end is not None] or [0]
     yield (
         name,
         replace(
             scores,
             agreement=worst.get("agreement") if scores.agreement is None else scores.agreement,
             sqnr_db=worst.get("sqnr_db"),
-            sqnr_margin=(max(ends) - min(ends)) / 2,
+            sqnr_margin=_half_width(worst.get("sqnr_db_ci")),
             bytes=export.facts.get("flash_bytes", export.bytes),
             ram_bytes=export.facts.get("ram_bytes"),
             latency=export.latency,
@@ -124,10 +131,22 @@ def _measurements(name: str, export: ExportResult) -> Iterator[tuple[str, Measur
 
 def _scores(target: Json, side: str) -> Measurement:
     own, pair = target[side], target["comparison"] if side == "export" else {}
+    signal = own if target.get("against") == "reference" else {}  # Against float, it would only repeat the SQNR.
     return Measurement(
         accuracy=own.get("top1", own.get("accuracy")),
         f1=own.get("macro_f1"),
         agreement=pair.get("agreement"),
-        samples=target.get("labelled_samples") or None,
+        auc=None if own.get("auc") is None else 100 * own["auc"],
+        miss_rate=own.get("miss_rate"),
+        false_accepts_per_hour=own.get("false_accepts_per_hour"),
+        hours=target.get("hours"),
+        si_sdr_db=signal.get("si_sdr_db"),
+        si_sdr_margin=_half_width(signal.get("si_sdr_db_ci")),
+        samples=target.get("labelled_samples") or target.get("events") or None,
         flips=pair["lost"] + pair["gained"] if "lost" in pair else None,
     )
+
+
+def _half_width(interval: Sequence[float | None] | None) -> float:
+    ends = [end for end in interval or () if end is not None] or [0]
+    return (max(ends) - min(ends)) / 2

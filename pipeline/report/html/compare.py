@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pipeline.engine.compare.comparison import SCORES, Change, Comparison, Group, Thresholds
+from pipeline.engine.compare.comparison import Change, Comparison, Group, Thresholds
+from pipeline.engine.compare.scores import SCORES
 from pipeline.report.html.charts import WIDE
-from pipeline.report.html.page import MISSING, Cell, decibels, duration, fill, number, percent, shorten
+from pipeline.report.html.page import MISSING, Cell, duration, fill, number, shorten
 from pipeline.report.html.svg import Axis, Plot, linear_axis
+from pipeline.report.html.sweep import SPELLINGS
 
 _MOST_BARS = 40
 
@@ -16,10 +18,12 @@ class _Figure:
     title: str
     read: Callable[[Group], Change | None]
     spell: Callable[[float | None], str]
+    sign: int = 1
 
 
 def _score(key: str) -> _Figure:
-    return _Figure(SCORES[key][0], lambda group: group.scores.get(key), decibels if key == "sqnr_db" else percent)
+    score = SCORES[key]
+    return _Figure(score.label, lambda group: group.scores.get(key), SPELLINGS[score.unit], score.sign)
 
 
 _TIME = _Figure("latency", lambda group: group.latency, duration)
@@ -45,9 +49,9 @@ def compare_page(comparison: Comparison) -> str:
 
 def rule(limits: Thresholds) -> str:
     return (
-        f"Allowed, beyond noise: a loss of {limits.accuracy_drop:g} in points of accuracy or F1 and of "
-        f"{limits.sqnr_drop:g} dB of SQNR; {limits.slowdown:g}% more latency overall or in a size class, and "
-        f"{limits.model_slowdown:g}% for one model of many."
+        f"Allowed, beyond noise: scores worse by {limits.accuracy_drop:g} in points, {limits.sqnr_drop:g} dB or "
+        f"{limits.false_accept_rise:g} false accepts an hour; {limits.slowdown:g}% more latency overall or in a size "
+        f"class, and {limits.model_slowdown:g}% for one model of many."
     )
 
 
@@ -83,7 +87,8 @@ def _cells(figure: _Figure, change: Change) -> list[Cell]:
     if figure is _TIME:
         text, better, worse = f"{value:.2f} ({low:.2f} to {high:.2f})", high < 1, low > 1
     else:
-        text, better, worse = number(value, 2, "+"), low > 0, high < 0
+        gains = figure.sign * low, figure.sign * high
+        text, better, worse = number(value, 2, "+"), min(gains) > 0, max(gains) < 0
     sides = [Cell(figure.spell(each), "n", each) for each in (change.before, change.after)]
     return [*sides, Cell(text, "n toned good" if better else "n toned bad" if worse else "n", value)]
 

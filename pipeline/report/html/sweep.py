@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
+from pipeline.engine.compare.scores import AN_HOUR, DECIBELS, POINTS, SCORES
 from pipeline.engine.sweep.rows import Measurement, Row, Status, SweepResult
-from pipeline.report.html.page import Cell, decibels, duration, fill, percent, size
+from pipeline.report.html.page import MISSING, Cell, decibels, duration, fill, number, percent, size
 from pipeline.report.html.svg import Plot, linear_axis, positive_axis, series
 
 _MOST_COLOURS = 7
@@ -18,18 +20,17 @@ class _Column:
     spell: Callable[[float | None], str]
 
 
-_ACCURACY = _Column("accuracy", lambda each: each.accuracy, percent)
-_SQNR = _Column("SQNR", lambda each: each.sqnr_db, decibels)
+def _hourly(rate: float | None) -> str:
+    return MISSING if rate is None else f"{number(rate, 2)} /h"
+
+
+SPELLINGS: dict[str, Callable[[float | None], str]] = {POINTS: percent, DECIBELS: decibels, AN_HOUR: _hourly}
+
+_SCORES = {key: _Column(score.label, attrgetter(key), SPELLINGS[score.unit]) for key, score in SCORES.items()}
+_QUALITIES = [_SCORES[key] for key in ("accuracy", "auc", "si_sdr_db", "sqnr_db")]
 _SIZE = _Column("size", lambda each: each.bytes, size)
 _LATENCY = _Column("latency", lambda each: each.latency.median_ms if each.latency else None, duration)
-_COLUMNS = (
-    _ACCURACY,
-    _Column("F1", lambda each: each.f1, percent),
-    _SQNR,
-    _SIZE,
-    _Column("RAM", lambda each: each.ram_bytes, size),
-    _LATENCY,
-)
+_COLUMNS = (*_SCORES.values(), _SIZE, _Column("RAM", lambda each: each.ram_bytes, size), _LATENCY)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class _Point:
 
 def sweep_page(result: SweepResult) -> str:
     headers, rows = sweep_table(result)
-    qualities = [column for column in (_ACCURACY, _SQNR) if _is_measured(column, result, result.exports)]
+    qualities = [column for column in _QUALITIES if _is_measured(column, result, result.exports)]
     plots = [_trade_off(result, quality, cost) for quality in qualities for cost in (_SIZE, _LATENCY)]
     timings = {each.latency for row in result.rows for each in row.exports.values() if each.latency}
     return fill(

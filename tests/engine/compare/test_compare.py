@@ -1,9 +1,12 @@
+import csv
 import json
 import math
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
+import soundfile
 
 from pipeline.cli.main import invoke
 from pipeline.engine.compare.comparison import Thresholds, compare
@@ -12,7 +15,9 @@ from pipeline.engine.latency import Latency
 from pipeline.engine.sweep.rows import Measurement, Row, Status, SweepResult
 from pipeline.errors import DataError
 from pipeline.report.sweep import write_sweep
+from tests import denoiser
 from tests.engine.project import write_tone
+from tests.engine.test_streaming import DENOISER
 from tests.report.html.pages import Page
 
 
@@ -99,6 +104,65 @@ def test_a_regression_passes_both_the_limit_and_the_noise(tables, after, limits,
     header = "model,latency_ms,accuracy %,samples\n"
     found = tables(f"{header}m,10,90,{after.rpartition(',')[2]}", header + after, **limits)
     assert [regression in each for each in found.regressions] == [True] * bool(regression)
+
+
+@pytest.mark.parametrize(
+    ("header", "before", "after", "limits", "regression"),
+    [
+        ("ROC AUC", "0.95", "0.92", {}, "AUC fell by 3.00 points"),
+        ("SI-SDR (dB)", "1", "-2", {}, "SI-SDR fell by 3.00 dB"),
+        ("miss rate %,samples", "2,1000", "6,1000", {}, "miss rate rose by 4.00 points"),
+        ("miss rate %,samples", "2,50", "6,50", {}, ""),
+        ("miss rate %,samples", "6,1000", "0,1000", {}, ""),
+        ("false accepts per hour,hours", "1,100", "2,100", {}, "false accepts rose by 1.00 an hour"),
+        ("false accepts per hour,hours", "1,100", "2,100", {"false_accept_rise": 1}, ""),
+        ("false accepts per hour,hours", "1,5", "2,5", {}, ""),
+        ("FA/h", "2", "0", {}, ""),
+    ],
+)
+def test_scores_of_detectors_keywords_and_signals_are_judged_in_their_own_direction(
+    tables, header, before, after, limits, regression
+):
+    found = tables(*(f"model,{header}\nm,{row}" for row in (before, after)), **limits)
+    assert [regression in each for each in found.regressions] == [True] * bool(regression)
+
+
+def test_a_run_gives_its_row_the_figures_of_every_kind_of_target(tmp_path):
+    for folder in "noisy", "clean", "annotations":
+        (tmp_path / folder).mkdir()
+    for index in range(4):
+        for folder, samples in zip(("noisy", "clean"), denoiser.noisy_tones(1280, index), strict=True):
+            soundfile.write(tmp_path / folder / f"{index}.wav", samples, 16000)
+        (tmp_path / f"annotations/{index}.txt").write_text("0.02 0.05")
+    onnx.save(denoiser.waveform_denoiser(), tmp_path / "denoiser.onnx")
+    timelines = (
+        f"[gains.Target-{each}]\nType=Target{each}\nIndex=3\nAnnotations=annotations\n"
+        for each in ("Detector", "Keyword")
+    )
+    (tmp_path / "r.ini").write_text(DENOISER.partition("[export.half]")[0] + "".join(timelines))
+    arguments = ["sweep", str(tmp_path / "r.ini"), "--vary", "quantization.Effort=Fast", "--out", str(tmp_path / "s")]
+
+    assert invoke(arguments) == 0
+
+    with (tmp_path / "s/results.csv").open() as stream:
+        (row,) = csv.DictReader(stream)
+    targets = json.loads((tmp_path / "s" / row["folder"] / "metrics.json").read_text())["exports"]["int8"]["targets"]
+    signal, detector, keyword = (each["export"] for each in targets.values())
+    expected = {
+        "int8.si_sdr_db": signal["si_sdr_db"],
+        "int8 [gains.Target-Detector].auc_percent": 100 * detector["auc"],
+        "int8 [gains.Target-Keyword].miss_rate_percent": keyword["miss_rate"],
+        "int8 [gains.Target-Keyword].false_accepts_per_hour": keyword["false_accepts_per_hour"],
+    }
+    assert {column: float(row[column]) for column in expected} == pytest.approx(expected, rel=1e-5)
+    found = compare(tmp_path / "s", tmp_path / "s/results.csv", Thresholds())
+    assert found.passed
+    assert {"si_sdr_db", "auc", "miss_rate", "false_accepts_per_hour"} <= found.groups[0].scores.keys()
+
+
+def test_a_column_of_numbers_that_is_not_judged_is_named(tables, caplog):
+    assert tables("model,ms,wer,batch\na,1,3,1\nb,1,4,2", "model,ms,wer,batch\na,1,40,1\nb,1,4,2").passed
+    assert ["'wer' differs" in message for message in caplog.messages] == [True]
 
 
 def test_one_model_of_many_is_caught_when_it_is_far_slower(tables):
