@@ -1,9 +1,12 @@
 """The `[verify.NAME]` section."""
 
+import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -20,6 +23,11 @@ from pipeline.verify.runtimes import RUNTIMES, Runtime
 from pipeline.verify.sizes import parse_size, size_problems
 
 _Decibels = Annotated[float, Field(ge=0, le=300)]
+_PLACEHOLDERS = ("inputs", "outputs", "model", "export")
+_PROVIDER_FIX = (
+    "install the build of ONNX Runtime that has this provider, such as pip install onnxruntime-gpu, "
+    "and use one that runs the whole model"
+)
 
 # A key that no listed runtime reads would be a switch that silently does nothing.
 _READERS = {
@@ -82,6 +90,7 @@ class Verify(Section):
         if self.command and not any("{outputs}" in word for word in self.command):
             message = "the command is not told where to write its results"
             raise SectionError("Command", message, fix="add the arguments {inputs} {outputs}")
+        _check_placeholders(" ".join(self.command))
         for size in self.sizes:
             parse_size(size)
 
@@ -123,6 +132,9 @@ class Verify(Section):
                 for key, words in named.items()
                 if words
             ]
+        elif self.command and _is_absent(program := self.command[0]):
+            fix = "install it, or give its path from the recipe's folder, as in ./run.sh"
+            problems.append(SectionError("Command", f"there is no program {program}", fix=fix))
         usable = (runtime for runtime in self.listed_runtimes() if allow_commands or not runtime.interpreter)
         return problems + [problem for runtime in usable for problem in self._absence(runtime)]
 
@@ -132,7 +144,7 @@ class Verify(Section):
         if provider:
             runtime = runtime.with_options(provider=provider)
             if not provider.lower().startswith("cpu"):  # Accelerators often run float32 models at less precision.
-                runtime = replace(runtime, computes_half=True, install="use a provider that runs the whole model")
+                runtime = replace(runtime, computes_half=True, install=_PROVIDER_FIX)
         if name in _READERS["Interpreter"]:
             return replace(runtime, interpreter=self.interpreter)
         if name in _READERS["Command"]:
@@ -167,7 +179,7 @@ class Verify(Section):
 
     def _absence(self, runtime: Runtime) -> Iterator[SectionError]:
         if missing := runtime.missing_packages():
-            message = f"{runtime.name} needs {' and '.join(missing)}, which is not installed"
+            message = f"{runtime.name} cannot be used: no package {' or '.join(missing)} is installed"
             yield SectionError("Runtimes", message, fix=runtime.install)
         elif runtime.interpreter or {"provider", "use_vulkan_compute"} & runtime.options.keys():
             from pipeline.verify.child import Child
@@ -178,6 +190,19 @@ class Verify(Section):
             except QuantiniError as error:
                 key = "Interpreter" if runtime.interpreter else "Runtimes"
                 yield SectionError(key, error.problems[0].message, fix=error.problems[0].fix)
+
+
+def _check_placeholders(command: str) -> None:
+    """Only near misses are refused: other braces may be the program's own, as awk's are."""
+    for word in re.findall(r"\{(\w+)\}", command):
+        if word not in _PLACEHOLDERS and (meant := get_close_matches(word.lower(), _PLACEHOLDERS, 1, 0.75)):
+            raise SectionError("Command", f"{{{word}}} is no placeholder", fix=f"did you mean {{{meant[0]}}}?")
+
+
+def _is_absent(program: str) -> bool:
+    """A relative path starts at the recipe's folder, so only the run can tell."""
+    relative = bool(os.path.dirname(program)) and not Path(program).is_absolute()  # noqa: PTH120  Keeps "./".
+    return not relative and shutil.which(program) is None
 
 
 def _base_name(word: str) -> str:

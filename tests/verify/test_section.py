@@ -25,6 +25,9 @@ from tests.verify.helpers import write_recipe
         ({"Runtimes": "tract", "Fp16Storage": 0}, "Fp16Storage", "would do nothing"),
         ({"Runtimes": "command", "Command": "board"}, "Command", "{outputs}"),
         ({"Runtimes": "command", "Command": 'flash "my board" {outputs}'}, "Command", "flash 'my board'"),
+        ({"Runtimes": "command", "Command": "board {input} {outputs}"}, "Command", "did you mean {inputs}?"),
+        ({"Runtimes": "command", "Command": "board -m={mdoel} {outputs}"}, "Command", "did you mean {model}?"),
+        ({"Runtimes": "onnxruntime onnxruntime:Quantum"}, "Runtimes", "pip install onnxruntime-gpu"),
         ({"Sizes": "4by32"}, "Sizes", "is not a size"),
         ({"Sizes": "4x0"}, "Sizes", "is not a size"),
         ({"Sizes": "4x9999999999"}, "Sizes", "more than"),
@@ -55,6 +58,16 @@ def test_an_interpreter_that_is_none_is_refused(tmp_path, script, words):
     (tmp_path / "python").chmod(0o755 if script else 0o644)
     with pytest.raises(QuantiniError, match=words):
         pipeline.check(write_recipe(tmp_path, Runtimes="onnxruntime-other", Interpreter="python"), allow_commands=True)
+
+
+def test_a_command_that_is_not_installed_is_refused_before_calibration(tmp_path):
+    def check(program):
+        recipe = write_recipe(tmp_path, Runtimes="command", Command=f"{program} {{print}} {{outputs}}")
+        pipeline.check(recipe, allow_commands=True)
+
+    check("sh")
+    with pytest.raises(QuantiniError, match="there is no program no-such-runner"):
+        check("no-such-runner")
 
 
 def test_a_program_is_not_started_without_permission(tmp_path):
