@@ -1,7 +1,7 @@
 """What would stop or weaken a C export, found from the plan's outline before any calibration."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from pipeline.errors import ModelError, SectionError
 from pipeline.export.base import Context
@@ -24,12 +24,12 @@ def find_obstacles(
         sketch = design(section, outline(network, quantization, possible, section.capabilities()), context)
     except ModelError as error:
         return [SectionError("Type", each.message, fix=each.fix, notes=each.notes) for each in error.problems]
-    for notice in (*sketch.front_end.notices, *_notices(section, quantization, sketch)):
+    for notice in (*sketch.front_end.notices, *_notices(section, quantization, network, sketch)):
         logger.warning(notice)
     return []
 
 
-def _notices(section: CExport, quantization: Quantization, sketch: Design) -> list[str]:
+def _notices(section: CExport, quantization: Quantization, network: Network, sketch: Design) -> list[str]:
     notices = []
     shifts = section.rescaling in (Rescaling.SINGLE_SHIFT, Rescaling.DOUBLE_SHIFT)
     if shifts and Profile.POWER_OF_TWO not in quantization.profile:
@@ -43,9 +43,17 @@ def _notices(section: CExport, quantization: Quantization, sketch: Design) -> li
     ):
         if limit is not None and size > limit:
             notices.append(f"the C export will need about {size:,} bytes, and {key} is {limit:,}")
-    if names := _floats_between_layers(sketch):
+    known = {name for node in network.model.graph.node for name in node.output}
+    if names := dict.fromkeys(_users_name(name, known) for name in _floats_between_layers(sketch)):
         notices.append(f"in the C export, float steps lie between integer layers, before {', '.join(names)}")
     return notices
+
+
+def _users_name(name: str, known: Set[str]) -> str:
+    """A tensor that the quantizer adds is named after its source, with a slash and a word of its own."""
+    while name not in known and "/" in name.strip("/"):
+        name = name.rpartition("/")[0]
+    return name
 
 
 def _floats_between_layers(sketch: Design) -> list[str]:

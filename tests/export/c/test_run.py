@@ -104,6 +104,22 @@ def test_check_places_an_unsupported_node_in_the_recipe(desk):
     assert problem.place.text == "Type=C"
 
 
+def test_float_steps_between_layers_go_by_the_models_own_names(desk, caplog):
+    graph = """words (float[N,1,8] wave) => (float[N,3] scores) {
+        flat = Flatten(wave)
+        bands = MatMul(flat, w)
+        level = Exp(bands)
+        logits = MatMul(level, v)
+        scores = Add(logits, level)
+    }"""
+    desk.save(parse_model(graph, w=np.ones((8, 3), np.float32), v=np.eye(3, dtype=np.float32)))
+    desk.append(EXPORT)
+
+    desk.check()
+
+    assert "in the C export, float steps lie between integer layers, before level" in caplog.messages
+
+
 def test_check_refuses_a_float_layer_once(desk):
     desk.append(f"{EXPORT}[quantization.head]\nLayers=logits\nPrecision=Float")
 
