@@ -48,8 +48,9 @@ class Timeline(Target):
         else:
             errors += self._unknown_labels([plain(label) for label in site.labels])
         if self._needs_clock() and self.period(site) is None:
-            problem = "the time between scores is unknown: the model is not a streaming one that is fed a waveform"
-            errors.append(SectionError("FrameSeconds", problem, fix="set FrameSeconds"))
+            problem = "the time between scores is unknown: it is worked out only where a waveform is streamed"
+            fix = "set FrameSeconds: for features 10 ms apart, of which the model takes two at a time, it is 0.02"
+            errors.append(SectionError("FrameSeconds", problem, fix=fix))
         return errors
 
     def period(self, site: Site) -> float | None:
