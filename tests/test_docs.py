@@ -99,8 +99,9 @@ def test_the_tutorial_works_as_written(tmp_path, program):
     script = "\n".join([first, "cp ../recipe.ini words.ini", *rest])
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
-    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    shown = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, text=True)
 
+    assert "yes.wav yes 9" in shown.splitlines()
     run, rebuilt = tmp_path / "example/runs/words", tmp_path / "example/rebuilt"
     for name in "onnx/model.onnx", "c/words.h":
         assert (rebuilt / name).read_bytes() == (run / name).read_bytes()
