@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.engine.result import Budget
+from pipeline.quant.request import Capabilities
 from pipeline.targets.base import Json
 from pipeline.targets.budget import Verdict
 
@@ -28,6 +29,19 @@ def misses(export: str, scoring_set: str, calibration: Sequence[Verdict], scored
             advice = "; it held on the calibration data, so calibrate on more samples, or ones more like these"
             failures.append(f"{export}, on {scoring_set}: {each}{advice if unlucky else ''}")
     return failures
+
+
+def out_of_reach(restrictions: Mapping[str, Capabilities], pinned: Sequence[str]) -> str:
+    """Why a missed budget lifted nothing. `restrictions` are by section; `pinned` sections hold layers in int8."""
+    reasons = [f"[{name}] rules out float layers" for name, can in restrictions.items() if not can.float_layers]
+    reasons += [f"[{name}] rules out 16 bits" for name, can in restrictions.items() if not can.int16_activations]
+    reasons += [f"[{name}] pins layers" for name in pinned]
+    if not reasons:
+        return "no lifting would meet the budgets, so nothing was lifted for them\n  fix: loosen the budget"
+    return (
+        f"no lifting that the recipe allows would meet the budgets, so nothing was lifted: {'; '.join(reasons)}"
+        "\n  fix: loosen the budget, or move such a section to a recipe of its own"
+    )
 
 
 def poor_result(export: str, scores: Json, worst_layers: Sequence[str]) -> str:

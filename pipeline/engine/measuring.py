@@ -6,10 +6,12 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+from pipeline.engine.checked import Checked
 from pipeline.engine.exporting import Export
 from pipeline.engine.formats import plain
 from pipeline.engine.job import Job
-from pipeline.engine.judgement import budgets_of, misses, near_chance, poor_result
+from pipeline.engine.judgement import budgets_of, misses, near_chance, out_of_reach, poor_result
+from pipeline.engine.kernels import saturation_notice
 from pipeline.engine.latency import Latency, cpu_name, measure, slower_notice
 from pipeline.engine.options import Timing
 from pipeline.engine.planning import Planning
@@ -18,10 +20,12 @@ from pipeline.engine.result import FLOAT, Budget, ExportResult, RunResult, Score
 from pipeline.engine.scheduler import Product
 from pipeline.engine.scoring import Contestant, score
 from pipeline.export.base import Assessment
+from pipeline.graph.registry import Role
 from pipeline.model.network import Runner
 from pipeline.model.session import Session
 from pipeline.quant.request import Findings
-from pipeline.quant.settings import Profile
+from pipeline.quant.scheme import Scheme
+from pipeline.quant.settings import Precision, Profile
 from pipeline.targets.base import Json
 
 _DUPLICATE_SHARE = 0.1
@@ -44,9 +48,9 @@ class _PlanInOnnxRuntime:
 
     @cached_property
     def runner(self) -> Runner:
-        from pipeline.quant.qdq import to_qdq
+        from pipeline.quant.qdq import to_exact_qdq
 
-        return self.job.session(to_qdq(self.planning.plan))
+        return self.job.session(to_exact_qdq(self.planning.plan))
 
 
 def measure_all(
@@ -115,6 +119,10 @@ def _warn(job: Job, planning: Planning, scores: Mapping[str, Json]) -> None:
     warnings = [warning for result in scores.values() for warning in near_chance(result["targets"])]
     if not job.panel.has_budget:
         warnings += [poor_result(name, result, planning.findings.worst_layers) for name, result in scores.items()]
+    if not planning.findings.budget_reachable:
+        warnings.append(_out_of_reach(job.checked))
+    if planning.findings.int8_layers and job.checked.capabilities.host_kernels:
+        warnings.append(saturation_notice(Scheme.of(job.checked.quantization)))
     warnings.append(_all_float(job, planning.findings))
     seen = set(job.calibration.fingerprints)
     copies = sum(each in seen for each in job.scored.fingerprints)
@@ -122,6 +130,16 @@ def _warn(job: Job, planning: Planning, scores: Mapping[str, Json]) -> None:
         warnings.append(f"{copies} of {len(job.scored)} scored samples are copies of calibration samples")
     for warning in filter(None, warnings):
         logger.warning(warning)
+
+
+def _out_of_reach(checked: Checked) -> str:
+    needs = {node.name: node.config.capabilities() for node in checked.exports.values()}
+    restrictions = {name: each for name, each in needs.items() if each.needs_integers}
+    for node in checked.verifies.values():
+        if found := node.config.capabilities(checked.quantization, checked.overrides):
+            restrictions[node.name] = found
+    pinned = [node.name for node in checked.graph.of(Role.OVERRIDE) if node.config.precision is not Precision.FLOAT]
+    return out_of_reach(restrictions, pinned)
 
 
 def _all_float(job: Job, found: Findings) -> str:

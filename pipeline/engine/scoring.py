@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from pipeline.engine.job import Job
 from pipeline.engine.samples import SampleSet
 from pipeline.engine.scheduler import Product
-from pipeline.errors import ModelError
+from pipeline.errors import DataError, ModelError
 from pipeline.model.network import Runner, Tensors
 from pipeline.targets.base import Json
 
@@ -57,6 +59,17 @@ def _run_beside_float(
     return expected, actual
 
 
+def _require_finite(sample: str, expected: Tensors, actual: Tensors) -> None:
+    """The float model's own NaN is no fault of an export. An infinity that both give, as a mask does, is fine."""
+    for name, values in expected.items():
+        if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+            continue
+        other = actual.get(name, values)
+        if other.size != values.size or np.any(values[~finite] != other.reshape(values.shape)[~finite]):
+            fix = "remove or mend that sample; if it is digital silence, add a small floor before any Log or division"
+            raise DataError(f"tensor {name} of the float model holds NaN or infinity for {sample}", fix=fix)
+
+
 def _measure(job: Job, samples: SampleSet, runners: Mapping[str, Runner]) -> dict[str, Any]:
     scorers = {name: job.panel.scorer() for name in runners}
     batches = samples.batches()
@@ -67,5 +80,6 @@ def _measure(job: Job, samples: SampleSet, runners: Mapping[str, Runner]) -> dic
     for batch, (expected, actual) in zip(batches, results, strict=True):
         for name, scorer in scorers.items():
             for index, wanted, got in zip(batch, expected, actual[name], strict=True):
+                _require_finite(samples.name(index), wanted, got)
                 scorer.add(samples.items[index], wanted, got)
     return {name: scorer.result() for name, scorer in scorers.items()}

@@ -86,6 +86,10 @@ def origins(node: ir.Node) -> list[str]:
     return [name for name in (node.name, *(value.name for value in node.outputs), *absorbed) if name]
 
 
+def add_origins(keeper: ir.Node, *merged: ir.Node) -> None:
+    keeper.metadata_props[_ORIGINS] = json.dumps([name for node in (keeper, *merged) for name in origins(node)])
+
+
 def for_shipping(model: ir.Model) -> onnx.ModelProto:
     """Without our notes, and without inner shapes: runtimes infer those, and tract refuses to fix a size that one
     of them leaves symbolic."""
@@ -186,7 +190,7 @@ class Editor:
     def absorb(self, keeper: ir.Node, *gone: ir.Node) -> None:
         """Remove the nodes `gone`, whose work `keeper` now does; it takes over the last one's result."""
         result, old = keeper.outputs[0], gone[-1].outputs[0]
-        keeper.metadata_props[_ORIGINS] = json.dumps([name for node in (keeper, *gone) for name in origins(node)])
+        add_origins(keeper, *gone)
         name = old.name
         old.replace_all_uses_with(result, replace_graph_outputs=True)
         assert keeper.graph is not None

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx.external_data_helper import load_external_data_for_model, uses_external_data
 
@@ -41,6 +42,7 @@ def load_model(path: Path) -> onnx.ModelProto:
     model = _parse(path, _read(path))
     _refuse_quantized(path, model)
     _load_external_weights(path, model)
+    _fill_sparse_weights(model)
     _unlist_weights(model)
     _refuse_dangling_names(path, model)
     return model
@@ -117,6 +119,17 @@ def _load_external_weights(path: Path, model: onnx.ModelProto) -> None:
         raise ModelError(f"cannot read the external weights of {path}: {error}", fix=fix) from error
 
 
+def _fill_sparse_weights(model: onnx.ModelProto) -> None:
+    for graph in graphs(model.graph):
+        for sparse in graph.sparse_initializer:
+            values, places = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
+            dense = np.zeros(sparse.dims, values.dtype)
+            # Places are given as flat offsets, or as a row of coordinates each.
+            dense[np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)] = values
+            graph.initializer.append(onnx.numpy_helper.from_array(dense, sparse.values.name))
+        del graph.sparse_initializer[:]
+
+
 def _unlist_weights(model: onnx.ModelProto) -> None:
     """Old exporters list weights as inputs too, which makes runtimes treat them as variable."""
     weights = {weight.name for weight in model.graph.initializer}
@@ -129,8 +142,7 @@ def _unlist_weights(model: onnx.ModelProto) -> None:
 
 def _refuse_dangling_names(path: Path, model: onnx.ModelProto) -> None:
     graph = model.graph
-    weights = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
-    defined = {"", *tensor_names(graph), *(weight.name for weight in weights)}
+    defined = {"", *tensor_names(graph), *(weight.name for weight in graph.initializer)}
     needed = [*(name for node in graph.node for name in node.input), *(value.name for value in graph.output)]
     if missing := [name for name in needed if name not in defined]:
         raise ModelError(f"{path} is not a valid model: nothing computes {missing[0]}", fix="export it again")

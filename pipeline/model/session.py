@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,18 @@ from pipeline.model.network import Tensors
 
 if TYPE_CHECKING:
     import onnx
+
+_INTERNALS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:h|cc):\d+ [^(\n]*\([^)\n]*\)(?: const)? ")
+_LOAD_FIXES = {
+    "is not a registered function/op": "export the model with standard operators, or cut this one off with Ignore",
+    "Could not find an implementation": "export the model in float32, with a recent opset",
+    "ValidateOpsetForDomain": "export the model with an earlier opset, or upgrade onnxruntime",
+    "Unsupported model IR version": "export the model with an earlier IR version, or upgrade onnxruntime",
+}
+
+
+class InferenceError(ModelError):
+    """A model that loaded cannot run on what it was fed."""
 
 
 class Session:
@@ -36,7 +49,7 @@ class Session:
         try:
             self._session: Any = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # Its exceptions share no narrower base.
-            raise ModelError(f"ONNX Runtime cannot load the model: {error}") from error
+            raise ModelError(f"ONNX Runtime cannot load the model: {_reason(error)}", fix=_load_fix(error)) from error
         self.inputs: list[str] = [value.name for value in self._session.get_inputs()]
         self.outputs: list[str] = [value.name for value in self._session.get_outputs()]
         self._leading = {value.name: value.shape[0] for value in self._session.get_inputs() if value.shape}
@@ -50,7 +63,7 @@ class Session:
         try:
             values = self._session.run(None, {name: _as_fed(feeds[name]) for name in self.inputs})
         except Exception as error:
-            raise ModelError(f"ONNX Runtime cannot run the model: {error}") from error
+            raise InferenceError(f"ONNX Runtime cannot run the model: {_reason(error)}") from error
         return dict(zip(self.outputs, values, strict=True))
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
@@ -77,6 +90,15 @@ class Session:
     def _batched(self, sample: Tensors) -> list[str]:
         fixed = (name for name, size in self._leading.items() if isinstance(size, int) and size > 1)
         return [name for name in fixed if sample[name].shape[:1] == (1,)]
+
+
+def _reason(error: Exception) -> str:
+    """Without the status code, and the C++ file and signature that it came from."""
+    return _INTERNALS.sub("", str(error)).strip()
+
+
+def _load_fix(error: Exception) -> str:
+    return next((fix for symptom, fix in _LOAD_FIXES.items() if symptom in str(error)), "")
 
 
 def _as_fed(value: Any) -> Any:

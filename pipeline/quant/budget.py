@@ -13,7 +13,7 @@ from pipeline.quant.deviation import Meter
 from pipeline.quant.draft import Draft
 from pipeline.quant.lifts import Lifts
 from pipeline.quant.plan import Plan
-from pipeline.quant.qdq import to_qdq
+from pipeline.quant.qdq import to_exact_qdq, to_qdq
 from pipeline.quant.request import Evaluator, Lift
 from pipeline.quant.settings import Precision
 
@@ -44,9 +44,10 @@ class Step:
 
 def meet_budgets(
     draft: Draft, fixed: Lifts, build: Callable[[Lifts], Plan], evaluator: Evaluator, chunks: Chunks
-) -> tuple[Plan, list[Step]]:
-    """Where even every lift would miss, nothing is lifted: the run reports the miss, with the cheapest model."""
-    search = _Search(fixed, build, evaluator)
+) -> tuple[Plan, list[Step] | None]:
+    """The steps are None where even every lift would miss: the run then reports the miss, with the cheapest model."""
+    as_model = to_qdq if draft.request.capabilities.host_kernels else to_exact_qdq
+    search = _Search(fixed, build, lambda plan: evaluator(as_model(plan)))
     if search.margin([]) >= _COMFORTABLE:
         return search.plan([]), []
     meter = Meter(draft, chunks.within(_RANKING_WORK, 4, 64))
@@ -56,7 +57,7 @@ def meet_budgets(
         weights = _weight_steps(draft, fixed, search.plan(tensors), meter)
     best = search.margin(tensors + weights)
     if best < 0 or best <= search.margin([]):
-        return search.plan([]), []
+        return search.plan([]), [] if search.margin([]) >= 0 else None
     if weights:
         # Float weights cost the most, so none is spent on a margin.
         weights = search.fewest(weights, tensors, 0.0)
@@ -68,8 +69,8 @@ def meet_budgets(
 
 
 class _Search:
-    def __init__(self, fixed: Lifts, build: Callable[[Lifts], Plan], evaluator: Evaluator) -> None:
-        self._fixed, self._build, self._evaluator = fixed, build, evaluator
+    def __init__(self, fixed: Lifts, build: Callable[[Lifts], Plan], judge: Callable[[Plan], float]) -> None:
+        self._fixed, self._build, self._judge = fixed, build, judge
         self._margins: dict[frozenset[Step], float] = {}
         self._latest: tuple[frozenset[Step], Plan] | None = None
 
@@ -81,7 +82,7 @@ class _Search:
     def margin(self, steps: Sequence[Step]) -> float:
         key = frozenset(steps)
         if key not in self._margins:
-            self._margins[key] = self._evaluator(to_qdq(self.plan(steps)))
+            self._margins[key] = self._judge(self.plan(steps))
         return self._margins[key]
 
     def fewest(self, ranked: list[Step], others: list[Step], wanted: float) -> list[Step]:

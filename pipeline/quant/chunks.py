@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -11,12 +12,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from pipeline.errors import ModelError
+from pipeline.errors import DataError, ModelError
+from pipeline.graph.spec import Array
 from pipeline.model.editing import name_of
 from pipeline.model.extract import extract
 from pipeline.model.linear import Linear
 from pipeline.model.network import Tensors
-from pipeline.model.session import Session
+from pipeline.model.session import InferenceError, Session
 from pipeline.progress import Progress
 from pipeline.quant.request import Request, Samples
 from pipeline.workers import ordered_map
@@ -77,10 +79,21 @@ class Chunks:
         return replace(self, spans=spans or self.spans)
 
 
+@contextmanager
+def running_on(samples: Samples, index: int) -> Iterator[None]:
+    """Name the sample in the error of a float model that cannot take it."""
+    try:
+        yield
+    except InferenceError as error:
+        fix = "remove that sample, or have the recipe give it a size and values that the model takes"
+        raise DataError(f"the float model fails on {samples.name(index)}: {error}", fix=fix) from error
+
+
 def plan_chunks(model: ir.Model, request: Request) -> Chunks:
     samples = request.samples
     declared = Session(_interface(model))
-    values, cost = _measure(model, declared.fill_batch([samples[0]]))
+    with running_on(samples, 0):
+        values, cost = _measure(model, declared.fill_batch([samples[0]]))
     size, join = declared.fixed_batch(samples[0]), declared.fill_batch
     cost /= size
     if size == 1:
@@ -127,8 +140,11 @@ def _takes_batches(model: ir.Model, pair: Sequence[Tensors]) -> bool:
     except (ModelError, ValueError):
         return False
     branches = any(node.graph is not model.graph for node in model.graph.all_nodes())
-    return not branches and all(
-        together[name].shape == values.shape and np.allclose(together[name], values, 1e-4, 1e-5 * np.abs(values).max())
-        for name, values in apart.items()
-        if values.size
+    return not branches and all(_agree(together[name], values) for name, values in apart.items() if values.size)
+
+
+def _agree(actual: Array, expected: Array) -> bool:
+    peak = np.abs(expected).max()
+    return (
+        actual.shape == expected.shape and bool(np.isfinite(peak)) and np.allclose(actual, expected, 1e-4, 1e-5 * peak)
     )

@@ -6,13 +6,15 @@ import numpy as np
 import onnx_ir as ir
 
 from pipeline.graph.spec import Array
-from pipeline.model.editing import name_of, node_key, required
+from pipeline.model.editing import name_of, node_key, operand, required
 from pipeline.model.extract import any_batch
+from pipeline.model.linear import Linear
 from pipeline.model.operators import Kind, operator
 from pipeline.model.session import Session
 from pipeline.quant.chunks import Chunks
 from pipeline.quant.draft import Draft
-from pipeline.quant.placement import Group, float_operators
+from pipeline.quant.names import UserNames
+from pipeline.quant.placement import Group, float_nodes
 from pipeline.quant.plan import DOMAIN, Plan
 from pipeline.quant.qdq import qdq_model
 from pipeline.quant.request import Findings, Lift, TensorReport
@@ -41,12 +43,15 @@ def describe(draft: Draft, plan: Plan, chunks: Chunks, lifts: Sequence[Lift], ra
     by_name = {group.name: group for group in groups}
     worst = dict.fromkeys([*ranking, *(group.name for group in by_own_error(draft))])
     int8_layers, others = _count_layers(plan)
+    known = UserNames(draft.request.network.model)
     return Findings(
         methods=_methods(draft, plan),
-        tensors=tuple(_report(draft, plan, group, sqnr.get(group.name)) for group in groups),
+        tensors=tuple(_report(draft, plan, group, known, sqnr.get(group.name)) for group in groups),
         lifts=tuple(lifts),
-        float_operators=tuple(dict.fromkeys([*others, *float_operators(draft.placement)])),
-        worst_layers=tuple(user_name(by_name[name]) for name in worst if name in by_name)[:_NAMED_WORST],
+        float_operators=_listed([*others, *float_nodes(draft.placement)], known),
+        worst_layers=tuple(dict.fromkeys(known.of(by_name[n].members[0]) for n in worst if n in by_name))[
+            :_NAMED_WORST
+        ],
         int8_layers=int8_layers,
         layers=int8_layers + len(others),
     )
@@ -66,23 +71,17 @@ def _methods(draft: Draft, plan: Plan) -> tuple[str, ...]:
     return tuple(method for method, used in applied.items() if used)
 
 
-def user_name(group: Group) -> str:
-    """The group's name in the user's model: a copy or a rescaled form goes by the name of its original."""
-    value = group.members[0]
-    while (node := value.producer()) and name_of(value).startswith(f"{required(node, 0).name}/") and _is_ours(node):
-        value = required(node, 0)
-    return name_of(value)
-
-
-def _is_ours(node: ir.Node) -> bool:
-    return node.name == node_key(node) and node_key(node).rpartition("/")[2].startswith(("rounded", "scaled"))
+def _listed(nodes: Sequence[ir.Node], known: UserNames) -> tuple[str, ...]:
+    """Equalization's factors are left out: they are part of rounding a float result, and not in the user's model."""
+    theirs = (node for node in nodes if not (known.is_added(node) and node_key(node).endswith("/scaled")))
+    return tuple(dict.fromkeys(f"{known.of_node(node)} ({node.op_type})" for node in theirs))
 
 
 def _planned_name(group: Group, plan: Plan) -> str | None:
     return next((name for name in (group.name, f"{group.name}/split") if name in plan.activations), None)
 
 
-def _report(draft: Draft, plan: Plan, group: Group, sqnr: float | None) -> TensorReport:
+def _report(draft: Draft, plan: Plan, group: Group, known: UserNames, sqnr: float | None) -> TensorReport:
     histogram, encoding = draft.histograms[group.name], plan.activations[_planned_name(group, plan) or ""]
     span = (histogram.low, max(histogram.high, histogram.low + 1e-6 * (1 + abs(histogram.low))))
     counts, _ = np.histogram(histogram.centres, _BINS, span, weights=histogram.counts)
@@ -90,7 +89,8 @@ def _report(draft: Draft, plan: Plan, group: Group, sqnr: float | None) -> Tenso
     while producer and producer in draft.placement.fused:
         producer = draft.placement.operands(producer)[0].producer()
     kind = producer.op_type if producer else "Input"
-    return TensorReport(user_name(group), kind, encoding.dtype, encoding.range, span, tuple(map(int, counts)), sqnr)
+    name = known.of(group.members[0])
+    return TensorReport(name, kind, encoding.dtype, encoding.range, span, tuple(map(int, counts)), sqnr)
 
 
 def _sqnr(draft: Draft, plan: Plan, names: Sequence[str], chunks: Chunks) -> dict[str, float]:
@@ -122,17 +122,18 @@ def _powers(expected: Array, actual: Array) -> tuple[float, float]:
     return float(signal @ signal), float(error @ error)
 
 
-def _count_layers(plan: Plan) -> tuple[int, list[str]]:
-    """How many layers multiply 8-bit operands, and a line for each of the others."""
+def _count_layers(plan: Plan) -> tuple[int, list[ir.Node]]:
+    """How many layers multiply 8-bit operands, and the others."""
     model, count, others = ir.serde.deserialize_model(plan.model), 0, []
     for node in model.graph.all_nodes():
         if not operator(node).weights or operator(node).kind is Kind.KEEPING:
             continue
         stored = plan.layers[node_key(node)].weights if node_key(node) in plan.layers else {}
         encodings = [plan.activations.get(name_of(required(node, i))) for i in (0, 1) if i not in stored]
-        runs_in_integers = operator(node).kind is Kind.LAYER and node.graph is model.graph
+        computed_bias = Linear.of(node) is None and operand(node, 2) is not None
+        runs_in_integers = operator(node).kind is Kind.LAYER and node.graph is model.graph and not computed_bias
         if runs_in_integers and all(encoding and encoding.bits == 8 for encoding in encodings):
             count += 1
         else:
-            others.append(f"{node_key(node)} ({node.op_type})")
+            others.append(node)
     return count, others

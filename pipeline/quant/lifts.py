@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from pipeline.model.editing import node_key, origins
+from pipeline.model.editing import node_key, origins, subgraphs
 from pipeline.quant.placement import Group, Placement
 from pipeline.quant.settings import Override, Precision
 from pipeline.quant.weights import weight_inputs
@@ -41,7 +41,8 @@ def from_overrides(model: ir.Model, placement: Placement, overrides: Sequence[Ov
                 unit = _unit_of(node, placement)
                 tensors |= {group.name: override.precision for group in _groups_around(unit, placement)}
                 kept = Precision.FLOAT if override.precision is Precision.FLOAT else Precision.INT8
-                weights |= {node_key(each): kept for each in unit if weight_inputs(each)}
+                inner = [each for graph in subgraphs(node) for each in graph.all_nodes()]
+                weights |= {node_key(each): kept for each in (*unit, *inner) if weight_inputs(each)}
         inputs = [v for v in model.graph.inputs if any(matches(mask, [v.name or ""]) for mask in override.layers)]
         tensors |= {group.name: override.precision for value in inputs for group in _first_groups(value, placement)}
     return Lifts(tensors, weights)

@@ -15,8 +15,8 @@ from pipeline.graph.spec import Array
 from pipeline.model.editing import name_of, reads
 from pipeline.model.extract import extract
 from pipeline.model.network import Tensors
-from pipeline.model.session import Session
-from pipeline.quant.chunks import Chunks
+from pipeline.model.session import InferenceError, Session
+from pipeline.quant.chunks import Chunks, running_on
 from pipeline.quant.request import Cache
 
 R = TypeVar("R")
@@ -44,7 +44,11 @@ class Observer:
 
         def one(index: int) -> R:
             feeds = self.chunks.feeds(index)
-            results = feeds | session.call(feeds)
+            try:
+                results = feeds | session.call(feeds)
+            except InferenceError:
+                self._try_each_sample(session, index)
+                raise
             try:
                 for output in self.model.graph.outputs:
                     require_finite(name_of(output), results[name_of(output)])
@@ -57,6 +61,11 @@ class Observer:
     def _exposing(self, tensors: Sequence[ir.Value]) -> onnx.ModelProto:
         inner = [value for value in (*self.model.graph.outputs, *tensors) if value.producer()]
         return extract(self.model, list(self.model.graph), dict.fromkeys(inner))
+
+    def _try_each_sample(self, session: Session, chunk: int) -> None:
+        for index in self.chunks.spans[chunk]:
+            with running_on(self.chunks.samples, index):
+                session.call(self.chunks.join([self.chunks.samples[index]]))
 
     def _report(self, tensor: str, chunk: int) -> NoReturn:
         """Find the sample, then walk back to the first tensor that went wrong."""

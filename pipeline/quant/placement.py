@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.model.editing import Editor, constant, is_op, name_of, node_key, operand
+from pipeline.model.editing import Editor, constant, is_op, name_of, operand
 from pipeline.model.linear import Linear
 from pipeline.model.operators import Kind, operator
 from pipeline.quant.plan import DOMAIN
@@ -174,10 +174,10 @@ def separate_entries(editor: Editor, placement: Placement) -> None:
                     use.node.replace_input_with(use.idx, copy)
 
 
-def float_operators(placement: Placement) -> list[str]:
+def float_nodes(placement: Placement) -> list[ir.Node]:
     """The nodes that do arithmetic in float."""
     return [
-        f"{node_key(node)} ({node.op_type})"
+        node
         for node, kind in placement.kinds.items()
         if (node not in placement.integer_nodes or kind is Kind.FLOAT)
         and node.domain != DOMAIN

@@ -1,15 +1,16 @@
 """Writes a plan as a standard ONNX model, with QuantizeLinear and DequantizeLinear around float operators."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from pipeline.graph.spec import Array
-from pipeline.model.editing import Editor, for_shipping, name_of, node_key, remove_unused, required
+from pipeline.model.editing import Editor, attribute, for_shipping, is_op, name_of, node_key, remove_unused, required
 from pipeline.model.linear import Linear
-from pipeline.model.prepare.normalize import with_opset
+from pipeline.model.prepare.opsets import with_opset
 from pipeline.quant.plan import Encoding, Layer, Plan, Weights
 from pipeline.quant.scheme import SAFE_BITS
 from pipeline.quant.split import expand_splits
@@ -22,6 +23,11 @@ def to_qdq(plan: Plan) -> onnx.ModelProto:
     return qdq_model(
         plan.model, plan.activations, plan.layers, saturation_safe=plan.saturation_safe, integer_io=plan.integer_io
     )
+
+
+def to_exact_qdq(plan: Plan) -> onnx.ModelProto:
+    """The same numbers, stored so that no CPU's sums saturate: a stand-in for an export that runs elsewhere."""
+    return to_qdq(replace(plan, saturation_safe=True))
 
 
 def qdq_model(
@@ -42,8 +48,20 @@ def qdq_model(
     for value in (*model.graph.inputs, *(value for node in list(model.graph) for value in node.outputs)):
         if encoding := activations.get(name_of(value)):
             _write_activation(editor, value, encoding, integer_io)
+    _keep_pools_unfused(editor)
     remove_unused(model, list(activations))
     return for_shipping(model)
+
+
+def _keep_pools_unfused(editor: Editor) -> None:
+    """ONNX Runtime's integer AveragePool refuses dilations, and divides an overhanging window by its whole size.
+
+    A Sum of one term changes no value, but keeps the runtime from choosing that kernel.
+    """
+    for node in editor.nodes("AveragePool"):
+        overhangs = attribute(node, "ceil_mode", 0) and attribute(node, "count_include_pad", 0)
+        if (overhangs or "dilations" in node.attributes) and is_op(required(node, 0).producer(), "DequantizeLinear"):
+            node.replace_input_with(0, editor.insert(node, "Sum", [required(node, 0)], f"{node_key(node)}/unfused"))
 
 
 def _in_standard_operators(

@@ -7,14 +7,16 @@ import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
 from pipeline.errors import DataError
-from pipeline.model.editing import name_of, node_key, origins
+from pipeline.model.editing import all_values, name_of, node_key, origins
 from pipeline.model.prepare import prepare
+from pipeline.model.prepare.opsets import require_same_function
 from pipeline.quant.assemble import assemble
 from pipeline.quant.budget import meet_budgets
 from pipeline.quant.chunks import Chunks, plan_chunks
 from pipeline.quant.draft import Draft, make_draft
-from pipeline.quant.findings import describe, user_name
+from pipeline.quant.findings import describe
 from pipeline.quant.lifts import Lifts, from_overrides, matches
+from pipeline.quant.names import UserNames
 from pipeline.quant.plan import Plan
 from pipeline.quant.preflight import check_request, outline
 from pipeline.quant.request import Findings, Lift, Outcome, Request
@@ -35,6 +37,8 @@ def quantize(request: Request) -> Outcome:
     source = prepare(network)
     if len(request.samples) == 0 and (needs.needs_integers or needs.needs_half):
         raise DataError("there are no samples to calibrate on", fix="check DataPath and [calibration] Samples")
+    if len(request.samples):
+        require_same_function(network.model, source, request.samples[0])
     outcome = Outcome(
         Plan(source, source, network.inputs, state=network.state, constants=network.constants), Findings()
     )
@@ -59,8 +63,8 @@ def _to_integers(request: Request, source: onnx.ModelProto) -> Outcome:
             request, source, chunks.first(_PILOT_SAMPLES), chunks, equalize=request.quantization.equalize
         )
         draft, ranking = replace(draft, splits=_asked_splits(draft) or frozenset()), []
-    plan, lifts = _decide_precisions(draft, fitting)
-    return Outcome(plan, describe(draft, plan, chunks, lifts, ranking))
+    plan, lifts, reachable = _decide_precisions(draft, fitting)
+    return Outcome(plan, replace(describe(draft, plan, chunks, lifts, ranking), budget_reachable=reachable))
 
 
 def _measured_draft(
@@ -90,21 +94,24 @@ def _asked_splits(draft: Draft) -> frozenset[str] | None:
     return None if scheme.weight_bits == 8 else frozenset()  # Four-bit weights have no codes for a second copy.
 
 
-def _decide_precisions(draft: Draft, fitting: Chunks) -> tuple[Plan, list[Lift]]:
+def _decide_precisions(draft: Draft, fitting: Chunks) -> tuple[Plan, list[Lift], bool]:
+    """The plan, what it lifts, and whether any lifting could meet the budgets."""
     request = draft.request
     fixed = from_overrides(draft.model, draft.placement, request.overrides)
-    names = {group.name: user_name(group) for group in draft.placement.groups}
+    known = UserNames(request.network.model)
+    names = {name_of(value): known.of(value) for value in all_values(draft.model)}
     asked = "an override asks for it"
     lifts = [Lift(names[name], str(to), asked) for name, to in fixed.tensors.items() if to is not Precision.INT8]
-    lifts += [Lift(name, f"{to} weights", asked) for name, to in fixed.weights.items() if to is not Precision.INT8]
+    lifts += [Lift(names[key], f"{to} weights", asked) for key, to in fixed.weights.items() if to is not Precision.INT8]
 
     def build(chosen: Lifts) -> Plan:
         return assemble(draft, chosen, fitting if request.quantization.effort is Effort.FULL else None)
 
     if request.evaluator is None:
-        return build(fixed), lifts
+        return build(fixed), lifts, True
     plan, steps = meet_budgets(draft, fixed, build, request.evaluator, fitting)
-    return plan, lifts + [replace(step.described(), name=names.get(step.name, step.name)) for step in steps]
+    lifts += [replace(step.described(), name=names[step.name]) for step in steps or ()]
+    return plan, lifts, steps is not None
 
 
 def _float32_nodes(request: Request, source: onnx.ModelProto) -> tuple[str, ...]:

@@ -55,6 +55,8 @@ class Capabilities:
     split_input: bool = True
     channel_gains: bool = True
     """Whether per-channel factors may stand around a non-linear activation such as hard-swish."""
+    host_kernels: bool = False
+    """Whether it is judged on this CPU's ONNX Runtime kernels, whose sums may saturate where a device's do not."""
 
     @classmethod
     def common(cls, exports: Iterable[Capabilities]) -> Capabilities:
@@ -67,6 +69,7 @@ class Capabilities:
             float_layers=all(each.float_layers for each in integer),
             split_input=all(each.split_input for each in integer),
             channel_gains=all(each.channel_gains for each in integer),
+            host_kernels=any(each.host_kernels for each in integer),
         )
 
 
@@ -125,6 +128,8 @@ class Findings:
     """The tensors that cost the outputs most, worst first."""
     int8_layers: int = 0
     layers: int = 0
+    budget_reachable: bool = True
+    """False where no lifting that the recipe allows would meet its budgets."""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,9 @@ def weight_inputs(node: ir.Node) -> dict[int, int]:
 
 def require_finite_weights(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
-        if not all(np.isfinite(np.asarray(constant(node.inputs[index]))).all() for index in weight_inputs(node)):
+        weights = [constant(node.inputs[index]) for index in weight_inputs(node)]
+        bias = constant(operand(node, 2)) if operator(node).bias else None
+        if any(each is not None and not np.isfinite(each).all() for each in (*weights, bias)):
             raise ModelError(f"the weights of {node_key(node)} hold NaN or infinity", fix="export the model again")
 
 

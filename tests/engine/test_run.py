@@ -163,3 +163,23 @@ def test_a_run_leaves_the_process_as_it_found_it(project, monkeypatch):
     project.run()
 
     assert (dict(os.environ), logging.getLogger("pipeline").handlers) == (environment, handlers)
+
+
+def test_a_budget_out_of_reach_names_the_sections_that_limit_the_search(project):
+    project.add("MinSqnr=200\n[export.device]\nType=C\n[quantization.head]\nLayers=scores\nPrecision=Int8")
+
+    (notice,) = (each for each in project.run().notices if "nothing was lifted" in each)
+
+    assert "[export.device] rules out float layers; [quantization.head] pins layers" in notice
+
+
+@pytest.mark.parametrize(
+    ("profile", "saturates", "warned"),
+    [("FullRange", True, True), ("FullRange", False, False), ("Symmetric Portable", True, False)],
+)
+def test_full_range_weights_get_a_warning_on_a_cpu_that_saturates(project, monkeypatch, profile, saturates, warned):
+    monkeypatch.setattr("pipeline.engine.kernels.sums_saturate", lambda: saturates)
+
+    notices = project.run({"quantization.Profile": profile}).notices
+
+    assert any("sums can saturate" in each for each in notices) is warned

@@ -76,3 +76,17 @@ def test_weights_listed_as_inputs_are_not_inputs(tmp_path):
     loaded = load_model(tmp_path / "m.onnx")
     assert [value.name for value in loaded.graph.input] == ["wave"]
     onnx.checker.check_model(loaded, full_check=True)
+
+
+@pytest.mark.parametrize("places", [[1, 5], [[0, 1], [1, 2]]])
+def test_sparse_weights_are_filled_in(tmp_path, places):
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[1,2] x) => (float[1,3] y) { y = MatMul(x, w) }'
+    )
+    parts = onnx.numpy_helper.from_array(np.float32([7, 9]), "w"), onnx.numpy_helper.from_array(np.int64(places))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 3]))
+    onnx.save(model, tmp_path / "sparse.onnx")
+
+    (weight,) = load_model(tmp_path / "sparse.onnx").graph.initializer
+
+    assert (weight.name, onnx.numpy_helper.to_array(weight).tolist()) == ("w", [[0, 7, 0], [0, 0, 9]])

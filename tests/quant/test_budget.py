@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 from pipeline.quant.qdq import to_qdq
@@ -54,6 +55,20 @@ def test_a_search_uses_only_what_the_exports_support(capabilities, precisions):
     assert {lift.precision for lift in outcome.findings.lifts} == precisions
 
 
+@pytest.mark.parametrize(("wanted", "reachable"), [(-20, True), (25, True), (400, False)])
+def test_the_findings_say_whether_lifting_could_meet_the_budget(wanted, reachable):
+    assert with_budget(wanted)[0].findings.budget_reachable is reachable
+
+
+def test_this_cpus_saturation_lifts_nothing_for_an_export_that_runs_elsewhere():
+    b = Builder(64, 8)
+    model, samples = b.model(b.op("Conv", "x", b.rng.uniform(0.9, 1, (4, 64, 1)))), 5 + b.samples() / 10
+
+    outcome = quantized(model, samples, profile=("FullRange",), request=min_sqnr(model, samples, 30))
+
+    assert (outcome.findings.lifts, outcome.findings.budget_reachable) == ((), True)
+
+
 def test_a_pinned_layer_is_never_lifted():
     outcome, reached = with_budget(25, overrides=(Override(layers=("offset",), precision="Int8"),))
     assert outcome.plan.activations["offset"].bits == 8
@@ -70,6 +85,26 @@ def test_an_override_finds_a_layer_by_any_name_that_it_had(mask):
     plan = quantized(*fragile(), effort="Fast", request={"overrides": overrides}).plan
     assert set(plan.layers) == {"offset", "restored", "y[0]"}
     assert not {"x", "active"} & set(plan.activations)
+
+
+def test_an_override_on_a_merged_pad_selects_its_layer():
+    b = Builder(4, 8)
+    model = b.model(b.conv(b.op("Pad", b.conv("x", 4, 4, out="stem"), [0, 0, 1, 0, 0, 1], out="padded"), 4, 4))
+    overrides = (Override(layers=("padded",), precision="Float"),)
+    assert set(quantized(model, b.samples(), request={"overrides": overrides}).plan.layers) == {"stem"}
+
+
+def test_an_override_on_a_branch_selects_the_layers_inside():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]> g (float[1,2] x) => (float[1,2] y) <float[2,2] w = {1, 2, 3, 4}> {
+            stem = MatMul(x, w)  total = ReduceSum <keepdims = 0> (x)  any = Cast <to = 9> (total)
+            y = If (any) <
+                then_branch = a () => (float[1,2] inner) { inner = MatMul(stem, w) },
+                else_branch = b () => (float[1,2] same) { same = Relu(stem) }
+            >
+        }""")
+    overrides = (Override(layers=("y",), precision="Float"),)
+    assert set(quantized(model, Builder(2).samples(), request={"overrides": overrides}).plan.layers) == {"stem"}
 
 
 def test_brackets_in_a_mask_are_plain_text():

@@ -28,9 +28,8 @@ class OnnxExport(Exporter):
     values would not fit. Float32 is the model with its constants and BatchNorm folded."""
 
     def capabilities(self) -> Capabilities:
-        return Capabilities(
-            needs_integers=self.precision is Precision.INT8, needs_half=self.precision is Precision.FLOAT16
-        )
+        integers = self.precision is Precision.INT8
+        return Capabilities(integers, needs_half=self.precision is Precision.FLOAT16, host_kernels=integers)
 
     def write(self, plan: Plan, context: Context, folder: Path) -> None:
         from pipeline.export.onnx.files import model_for

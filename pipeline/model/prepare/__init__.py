@@ -5,12 +5,15 @@ import onnx_ir as ir
 
 from pipeline.model.editing import Editor, remove_unused
 from pipeline.model.network import Network
-from pipeline.model.prepare import constants, floats, layers, patterns
+from pipeline.model.prepare import constants, floats, forms, layers, opsets, patterns
 from pipeline.model.prepare.normalize import ask_runtime_for_types, infer_shapes, normalized
 
 _PASSES = (
     floats.to_float32,
     patterns.drop_pass_throughs,
+    forms.drop_idle_pool_settings,
+    forms.pad_every_axis,
+    forms.resize_every_axis,
     patterns.fix_reshape_targets,
     patterns.unwrap_softmax,
     patterns.fuse_hard_swish,
@@ -37,6 +40,7 @@ def prepare(network: Network) -> onnx.ModelProto:
         for rewrite in _PASSES:
             rewrite(Editor(model, network.probes))
             remove_unused(model, network.probes)
+    opsets.round_up_old_shrinks(model, network.model)
     constants.compute_outputs(Editor(model))
     prepared = ir.serde.serialize_model(infer_shapes(model))
     _restore_interface(prepared.graph, network.model.graph)

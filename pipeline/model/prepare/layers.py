@@ -6,6 +6,7 @@ import onnx_ir as ir
 from pipeline.graph.spec import Array
 from pipeline.model.editing import (
     Editor,
+    add_origins,
     along,
     attribute,
     channel_vector,
@@ -78,6 +79,7 @@ def fold_pads(editor: Editor) -> None:
         conv.attributes.pop("auto_pad", None)
         set_attributes(conv, pads=(widths + np.array(attribute(conv, "pads", 0))).tolist())
         conv.replace_input_with(0, pad.inputs[0])
+        add_origins(conv, pad)
 
 
 def _zero_pad_widths(pad: ir.Node) -> Array | None:
@@ -101,7 +103,10 @@ def expand_batch_norm(editor: Editor) -> None:
         if attribute(node, "training_mode", 0) or any(value.uses() for value in node.outputs[1:]):
             continue
         scale, offset, mean, variance = parameters
-        gain = scale / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
+        variance = variance + attribute(node, "epsilon", 1e-5)
+        if not np.all(variance > 0):
+            continue  # Calibration then reports its NaN, under the node's own name.
+        gain = scale / np.sqrt(variance)
         for op_type, part, values in (("Mul", "gain", gain), ("Add", "offset", offset - mean * gain)):
             vector = editor.initializer(node, f"{name}/{part}", along(values, 1, dimensions).astype(np.float32))
             source = editor.insert(node, op_type, [source, vector], f"{name}/{op_type}")

@@ -4,11 +4,10 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from pipeline.errors import ModelError
 from pipeline.model.editing import Editor, all_values, name_of
+from pipeline.model.prepare.opsets import MINIMUM_OPSET, upgraded
 from pipeline.model.session import Session
 
-MINIMUM_OPSET = 14  # Per-channel DequantizeLinear came with 13, and HardSwish with 14.
 _LARGE_CONSTANT = 1024
 
 
@@ -22,24 +21,13 @@ def normalized(original: onnx.ModelProto) -> ir.Model:
         common.InlinePass()(model)
     model.graph.sort()
     if model.opset_imports.get("", MINIMUM_OPSET) < MINIMUM_OPSET:
-        model = ir.serde.deserialize_model(with_opset(ir.serde.serialize_model(model), MINIMUM_OPSET))
+        model = upgraded(ir.serde.serialize_model(model))
     used = {""} | {node.domain for node in model.graph.all_nodes()}
     for domain in set(model.opset_imports) - used:
         del model.opset_imports[domain]
     _make_names_unique(model)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     return model
-
-
-def with_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
-    try:
-        converted = onnx.version_converter.convert_version(model, version)
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        fix = f"export the model again with opset {version} or later"
-        raise ModelError(f"cannot convert the model to opset {version}: {error}", fix=fix) from error
-    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
-    converted.ir_version = max(model.ir_version, needed)
-    return converted
 
 
 def infer_shapes(model: ir.Model) -> ir.Model:

@@ -1,0 +1,30 @@
+"""What the user's own model calls the tensors that preparation and equalization made."""
+
+import onnx
+import onnx_ir as ir
+
+from pipeline.model.editing import name_of
+from pipeline.model.protos import defined_names
+
+
+class UserNames:
+    def __init__(self, original: onnx.ModelProto) -> None:
+        self._known = set(defined_names(original.graph))
+
+    def of(self, value: ir.Value) -> str:
+        """A copy or a part of `a` is called `a/...`. Any other new tensor goes by the result that it leads to."""
+        current: ir.Value | None = value
+        while current is not None:
+            name = name_of(current)
+            while name and name not in self._known:
+                name = name.rpartition("/")[0]
+            if name:
+                return name
+            current = next((output for reader in current.consumers() for output in reader.outputs), None)
+        return name_of(value)
+
+    def of_node(self, node: ir.Node) -> str:
+        return self.of(next(value for value in node.outputs if value.name))
+
+    def is_added(self, node: ir.Node) -> bool:
+        return not any(value.name in self._known for value in node.outputs)
