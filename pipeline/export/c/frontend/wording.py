@@ -5,20 +5,31 @@ from pathlib import Path
 
 from pipeline.export.base import FrontEnd
 from pipeline.export.c.frontend.lowering import Lowered, stages_of
-from pipeline.export.c.frontend.program import Program, Stage
+from pipeline.export.c.frontend.program import Program, Stage, size_of
 from pipeline.export.c.frontend.rendering import Stream
 from pipeline.graph.fields import keys_of
 from pipeline.graph.spec import Spec
 from pipeline.transforms.frames import full_scale, is_integer
+
+_CUT = "as the ONNX cell's FrameLength, Hop, Context or StackedFrames say, with zeros before and after it."
 
 
 def supplied_tensor(front_end: FrontEnd, model_input: Spec) -> list[str]:
     opening = f"The caller supplies the model's input, {_spec(model_input)}."
     if front_end.obstacle:
         return [f"{opening} It is what 'quantini stimuli' writes for the recipe."]
-    stages = stages_of(front_end)
-    last = stages[-1].after if stages else front_end.source
-    lines = [f"{opening} It is made like this:", _start(front_end), *map(_step, stages)]
+    lines = [f"{opening} It is made like this:", *_making(front_end, model_input)]
+    if size_of(_result(front_end)) != size_of(model_input):  # A model without state may be slid along recordings.
+        lines.append(f"- Where that is not the input's size, cut it into frames {_CUT}")
+    return lines
+
+
+def _result(front_end: FrontEnd) -> Spec:
+    return next((stage.after for stage in reversed(stages_of(front_end))), front_end.source)
+
+
+def _making(front_end: FrontEnd, model_input: Spec) -> list[str]:
+    last, lines = _result(front_end), [_start(front_end), *map(_step, stages_of(front_end))]
     if is_integer(last.dtype) and not is_integer(model_input.dtype):
         lines.append(f"- Convert to float as [sp] does: by default, divide by {full_scale(last.dtype):.0f}.")
     if last.layout and last.shape[2] != 1:
@@ -27,11 +38,11 @@ def supplied_tensor(front_end: FrontEnd, model_input: Spec) -> list[str]:
 
 
 def supplied_frames(front_end: FrontEnd | None, frame: Spec) -> list[str]:
-    making = supplied_tensor(front_end, frame)[1:] if front_end else []
+    making = _making(front_end, frame) if front_end and not front_end.obstacle else []
     return [
         f"The caller supplies one frame of a recording at a time, {_spec(frame)}. Frames are made like this:",
         *(making or ["- Start from what 'quantini stimuli' writes for the recipe."]),
-        "- Cut it as the ONNX cell's FrameLength, Hop, Context or StackedFrames say, with zeros before and after it.",
+        f"- Cut it {_CUT}",
     ]
 
 
