@@ -1,6 +1,7 @@
 """Where jobs run: in local processes, or on a Dask cluster. Either way each runs in a Child."""
 
 import json
+import logging
 import threading
 import uuid
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,8 @@ from pipeline.errors import QuantiniError
 
 _CONNECT_SECONDS = 15
 _MOST_SUBMITTED = 4096
+
+_log = logging.getLogger(__name__)
 
 
 class Pool(Protocol):
@@ -71,6 +74,8 @@ class DaskPool:
             self._client: Any = Client(address.strip(), timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise QuantiniError(f"cannot reach a Dask scheduler at {address}: {error}", fix=fix) from error
+        if not self._client.nthreads():
+            _log.warning(f"the cluster at {address} has no worker yet, so the sweep waits for one")
 
     def answers(self, orders: Iterable[Order]) -> Iterator[tuple[Order, Answer]]:
         from distributed import as_completed

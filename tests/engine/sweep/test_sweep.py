@@ -14,6 +14,7 @@ import pytest
 
 from pipeline.cli.main import invoke
 from pipeline.engine.sweep.order import Order
+from pipeline.engine.sweep.pools import DaskPool
 from pipeline.engine.sweep.work import carry_out
 from tests.conftest import ROOT
 from tests.engine.project import Project, shipped, write_model, write_tone
@@ -128,6 +129,13 @@ def test_a_killed_dask_worker_loses_no_row_and_the_bytes_are_the_local_ones(swep
         assert (remote / name).read_bytes() == (local / name).read_bytes()
     for row in table(local)[3:]:
         assert shipped(remote / row["folder"]) == shipped(local / row["folder"])
+
+
+def test_a_cluster_without_workers_is_pointed_out(caplog):
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        DaskPool("unused", cluster.scheduler_address).close()
+    assert "has no worker yet" in caplog.text
 
 
 @pytest.fixture
