@@ -4,7 +4,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from pipeline.model.editing import Editor, all_values, name_of
+from pipeline.model.editing import Editor, all_values, name_of, node_key
 from pipeline.model.prepare.opsets import MINIMUM_OPSET, upgraded
 from pipeline.model.session import Session
 
@@ -78,14 +78,18 @@ def _clear_stale_declarations(graph: onnx.GraphProto) -> None:
 
 
 def _make_names_unique(model: ir.Model) -> None:
-    """Sibling subgraphs may reuse a tensor name, and ONNX Runtime refuses a repeated node name."""
+    """Sibling subgraphs may reuse a tensor name, and ONNX Runtime refuses a repeated node name.
+
+    An unnamed node is named after its result. tract would do so later, when that name may be another node's.
+    """
     editor = Editor(model)
     owners: dict[str, ir.Value] = {}
     for value in list(all_values(model)):
         if value.name and owners.setdefault(value.name, value) is not value:
             value.name = editor.fresh(value.name)
     seen: set[str] = set()
-    for node in model.graph.all_nodes():
-        if node.name in seen:
-            node.name = editor.fresh(node.name)
-        seen.add(node.name or "")
+    # The user's names have the first claim.
+    for node in sorted(model.graph.all_nodes(), key=lambda node: not node.name):
+        name = node.name or node_key(node)
+        node.name = editor.fresh(name) if name in seen else name
+        seen.add(node.name)

@@ -14,6 +14,7 @@ from pipeline.model.session import Session
 MINIMUM_OPSET = 14  # Per-channel DequantizeLinear came with 13, and HardSwish with 14.
 _REPLACED = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 _OLD_RESIZE = 10
+_SETTLED_OPSET = 13  # From here to the minimum, no operator changes its meaning.
 _TOLERATED_ERROR = 1e-3  # Of the output's power: far above what merging layers costs, even in float16.
 _NEGLIGIBLE_POWER = 1e-9
 
@@ -57,7 +58,7 @@ def round_up_old_shrinks(model: ir.Model, original: onnx.ModelProto) -> None:
 
 def require_same_function(original: onnx.ModelProto, prepared: onnx.ModelProto, sample: Tensors) -> None:
     """Refuse a model whose conversion changed its results, which would otherwise pass for quantization error."""
-    if opset(original) >= MINIMUM_OPSET or _draws_random_numbers(original):
+    if opset(original) >= _SETTLED_OPSET or _draws_random_numbers(original):
         return
     try:
         expected, actual = (Session(model, optimize=False).run([sample])[0] for model in (original, prepared))

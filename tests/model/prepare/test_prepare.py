@@ -43,6 +43,12 @@ def test_batch_norm_joins_its_convolution_under_its_own_name():
     assert result.graph.node[0].output == ["normalized"]
 
 
+def test_unnamed_nodes_take_their_results_names_unless_a_node_has_them():
+    b = Builder(4, 8)
+    result = prepared(b, b.op("Abs", b.op("Tanh", b.op("Relu", "x", out="first"), out="second"), name="second"))
+    assert [node.name for node in result.graph.node] == ["first", "second_2", "second"]
+
+
 def test_a_probed_tensor_is_not_merged_away():
     b = Builder(4, 8)
     result = prepared(b, batch_norm(b, b.conv("x", 4, 4, out="inner")), probes=("inner",))
