@@ -91,7 +91,7 @@ def check_results(
         quantization=settings.quantization,
         overrides=tuple(settings.overrides.values()),
         capabilities=settings.capabilities,
-        context=_context(data, panel),
+        context=_context(data, model, panel),
         steps=(*data.stimuli.steps, *model.steps),
     )
 
@@ -109,7 +109,7 @@ def check_exports(data: Data, model: Model, settings: Settings, faults: Faults) 
         faults.add(nodes[name].locate(error))
     if errors is None or data.stimuli is None:
         return
-    context = _context(data, _panel(model, settings))
+    context = _context(data, model, _panel(model, settings))
     for node in settings.exports.values():
         faults.passes(node, partial(node.config.check, network, quantization, overrides, context))
 
@@ -119,10 +119,12 @@ def _panel(model: Model, settings: Settings) -> Panel:
     return Panel(outputs, model.targets, settings.quantization.min_sqnr, settings.quantization.max_accuracy_drop)
 
 
-def _context(data: Data, panel: Panel) -> Context:
+def _context(data: Data, model: Model, panel: Panel) -> Context:
     facts = data.stimuli.front_end if data.stimuli else None
-    front_end = FrontEnd(**{field.name: getattr(facts, field.name) for field in fields(facts)}) if facts else None
-    return Context(front_end, panel.class_names())
+    if facts is None:
+        return Context(None, panel.class_names())
+    steps = {field.name: getattr(facts, field.name) for field in fields(facts)}
+    return Context(FrontEnd(**steps, framing=model.composition.stream.framing), panel.class_names())
 
 
 def _check_folder_names(exports: list[Node[Any]], faults: Faults) -> None:

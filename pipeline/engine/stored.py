@@ -13,6 +13,7 @@ from pipeline.errors import DataError
 from pipeline.export.base import Context, Exporter, FrontEnd
 from pipeline.graph.registry import Role, section_types
 from pipeline.graph.spec import Spec
+from pipeline.model.stream import Framing
 from pipeline.quant.storage import Archive, load_plan
 
 PLAN_FILE = "plan.zip"
@@ -75,5 +76,5 @@ def _archive() -> Archive:
     """Made anew each time, since plug-ins add section types."""
     roles = Role.EXPORT, Role.TRANSFORMATION
     sections = {f"{role} {name}": kind for role in roles for name, kind in section_types(role).items()}
-    records = {kind.__name__: kind for kind in (ExportSettings, Context, FrontEnd, Spec)}
+    records = {kind.__name__: kind for kind in (ExportSettings, Context, FrontEnd, Framing, Spec)}
     return Archive("set of export settings", 1, records | sections)

@@ -10,6 +10,7 @@ from pipeline.errors import SectionError
 from pipeline.graph.registry import Role, Section
 from pipeline.graph.spec import Spec
 from pipeline.model.network import Network, Runner, Tensors
+from pipeline.model.stream import Framing
 from pipeline.quant.plan import Plan
 from pipeline.quant.request import Capabilities
 from pipeline.quant.settings import Override, Quantization
@@ -28,6 +29,8 @@ class FrontEnd:
     """What decoded audio in -1..1 is multiplied by before the first step."""
     obstacle: str = ""
     """Why the steps do not tell the whole story, such as channel transformations; empty when they do."""
+    framing: Framing | None = None
+    """How the provider's output is cut, for a model that is run along it."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pipeline.export.base import Context
 from pipeline.export.c import footprint, syntax
 from pipeline.export.c.arena import Arena, plan_arena
-from pipeline.export.c.frontend import ExportedFrontEnd, export_front_end, for_streaming
+from pipeline.export.c.frontend import ExportedFrontEnd, export_front_end
 from pipeline.export.c.lower import lower
 from pipeline.export.c.ports import float_bytes, reference_outputs
 from pipeline.export.c.program import Combine, Conv, Program
@@ -62,8 +62,9 @@ def _front_end(program: Program, context: Context, prefix: str) -> ExportedFront
     if len(program.inputs) != 1:
         return ExportedFrontEnd(())
     model_input = Spec(next(iter(program.inputs.values())).shape)
-    if program.state:
-        return for_streaming(context.front_end, model_input)
+    if program.state and context.front_end is None:
+        cut = "cut from the stored tensors as the ONNX cell's FrameLength, Hop, Context or StackedFrames say"
+        return ExportedFrontEnd((f"The caller supplies one frame of a recording at a time, {model_input}, {cut}.",))
     return export_front_end(context.front_end, model_input, prefix)
 
 

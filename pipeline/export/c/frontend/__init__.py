@@ -7,6 +7,8 @@ With the prefix `model`, `model_frontend.h` declares:
     int model_frontend_run_f32(model_frontend_work *, const float *, size_t count, uint32_t rate, float *features);
     const char *model_frontend_message(int status);  (0 is success)
     model_frontend_reset, model_frontend_push, model_frontend_read
+
+For a model that is run along a recording, a callback takes the place of `features`, and `finish` that of `read`.
 """
 
 import math
@@ -17,7 +19,7 @@ from pipeline.errors import SectionError
 from pipeline.export.base import FrontEnd
 from pipeline.export.c.frontend import wording
 from pipeline.export.c.frontend.lowering import is_audio, lower
-from pipeline.export.c.frontend.program import comment_text
+from pipeline.export.c.frontend.program import Program, comment_text
 from pipeline.export.c.frontend.rendering import Rendering, stream_of
 from pipeline.graph.spec import Spec
 
@@ -34,6 +36,8 @@ class ExportedFrontEnd:
     """`<prefix>_frontend.h` and `.c`. They need only libm."""
     reads_audio: bool = False
     """Whether the code starts from a file's samples, with their channels averaged."""
+    framed: bool = False
+    """Whether it gives a callback one input after another."""
     exported: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     whole_clip: tuple[str, ...] = ()
@@ -73,12 +77,11 @@ def export_front_end(front_end: FrontEnd | None, model_input: Spec, prefix: str)
     source = lowered.left_out[-1].after if lowered.left_out else front_end.source
     stream = stream_of(lowered.program, source.shape[1])
     rendering = Rendering(lowered.program, stream)
-    if rendering.outputs != math.prod(size or 1 for size in model_input.shape):
-        reason = f"the steps give {rendering.outputs} values, and the model takes {model_input} at a time"
+    if reason := _misfit(lowered.program, rendering.outputs, model_input):
         return _not_exported(front_end, model_input, reason)
     supplies = wording.supplied_waveform(front_end, lowered, source)
     streaming = wording.streaming_notices(lowered.program, stream)
-    summary = [*supplies, *wording.exported_steps(lowered, model_input, streaming)]
+    summary = [*supplies, *wording.exported_steps(front_end, lowered, model_input, streaming)]
     partial = [f"{lowered.reason}, so the C front end starts after [{each.section}]" for each in lowered.left_out[-1:]]
     scale = 1 if lowered.left_out else front_end.sample_scale
     return ExportedFrontEnd(
@@ -86,6 +89,7 @@ def export_front_end(front_end: FrontEnd | None, model_input: Spec, prefix: str)
         notices=(*partial, *streaming),
         files=rendering.files(f"{prefix.rstrip('_')}_frontend", summary, scale, source.shape[1]),
         reads_audio=not lowered.left_out,
+        framed=front_end.framing is not None,
         exported=tuple(stage.section for stage in lowered.exported),
         left_out=tuple(stage.section for stage in lowered.left_out),
         whole_clip=tuple(lowered.program.whole_clip),
@@ -98,15 +102,16 @@ def export_front_end(front_end: FrontEnd | None, model_input: Spec, prefix: str)
     )
 
 
-def for_streaming(front_end: FrontEnd | None, frame: Spec) -> ExportedFrontEnd:
-    """The steps act on whole recordings, and the model takes one `frame` of their result at a time."""
-    steps = tuple(section for section, _ in front_end.steps) if front_end else ()
-    notice = "a streaming model's front end is not exported to C; the header says which frames to supply"
-    return ExportedFrontEnd(
-        caller_supplies=tuple(map(comment_text, wording.supplied_frames(front_end, frame))),
-        notices=(notice,) if steps else (),
-        left_out=steps,
-    )
+def _misfit(program: Program, outputs: int, model_input: Spec) -> str:
+    """Why the program's result is not the model's input; nothing if it is."""
+    sizes, cut = [size or 1 for size in model_input.shape], program.cut
+    if outputs != math.prod(sizes):
+        return f"the steps give {outputs} values, and the model takes {model_input} at a time"
+    if cut and program.width > 1:
+        between_steps = program.width if cut.stacked else math.prod(sizes[cut.axis :][1:])
+        if between_steps != (program.width if program.frames_in_rows else 1):
+            return "the model is not run along the steps' time axis"
+    return ""
 
 
 def _not_exported(front_end: FrontEnd, model_input: Spec, reason: str) -> ExportedFrontEnd:

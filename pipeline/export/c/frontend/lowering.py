@@ -9,9 +9,13 @@ from pipeline.export.c.frontend.frame_steps import FRAME_STEPS
 from pipeline.export.c.frontend.program import Handler, NotExportableError, Program, Stage, border_name
 from pipeline.export.c.frontend.wave_steps import WAVE_STEPS
 from pipeline.graph.spec import Spec
+from pipeline.transforms.arithmetic import RangeAffine
+from pipeline.transforms.audio.logarithm import Log
 from pipeline.transforms.audio.spectral import StftKeys
 from pipeline.transforms.audio.waveform import MixChannels, Resample
 from pipeline.transforms.frames import Features
+
+_FRAME_BY_FRAME = (Log, RangeAffine)
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def lower(front_end: FrontEnd) -> Lowered:
             reason = reason or f"the audio is {source}, and the C front end takes one channel"
             continue
         try:
-            program = _program(source, stages[first:], front_end.channels_last)
+            program = _program(source, stages[first:], front_end)
         except NotExportableError as error:
             reason = str(error)
             continue
@@ -62,22 +66,41 @@ def _is_mono_waveform(spec: Spec) -> bool:
     return not isinstance(spec, Features) and spec.shape[0] == spec.shape[2] == 1 and spec.dtype.startswith("float")
 
 
-def _program(source: Spec, stages: Sequence[Stage], channels_last: bool) -> Program:
-    program, remaining, spec = Program(rate=_rate(source, stages)), list(stages), source
+def _program(source: Spec, stages: Sequence[Stage], front_end: FrontEnd) -> Program:
+    program, remaining, spec = Program(_rate(source, stages), front_end.framing), list(stages), source
     while remaining and type(remaining[0].step) in WAVE_STEPS and _is_mono_waveform(remaining[0].after):
         spec = _handle(program, remaining.pop(0), WAVE_STEPS).after
     program.frames = spec.shape[1] or 0
     if remaining and type(remaining[0].step) in FRAME_STEPS:
         spec = _handle(program, remaining.pop(0), FRAME_STEPS).after
-    for stage in remaining:
-        # A step with no C form is a better reason to give than the open length that it may cause.
-        spec = _handle(program, stage, FEATURE_STEPS if program.frames else dict.fromkeys(FEATURE_STEPS, _skip)).after
-    if not program.frames:
-        raise NotExportableError("the clips' length is open: add FixLengthTransformation before any framing")
-    if not channels_last:
-        to_planes(program, spec)
+    if program.cut:
+        _along_a_recording(program, remaining)
+    else:
+        _on_a_clip(program, remaining)
+        if not front_end.channels_last:
+            to_planes(program, remaining[-1].after if remaining else spec)
     program.reserve("work->frame0", program.framing.length)
     return program
+
+
+def _on_a_clip(program: Program, stages: Sequence[Stage]) -> None:
+    for stage in stages:
+        # A step with no C form is a better reason to give than the open length that it may cause.
+        _handle(program, stage, FEATURE_STEPS if program.frames else dict.fromkeys(FEATURE_STEPS, _skip))
+    if not program.frames:
+        raise NotExportableError("the clips' length is open: add FixLengthTransformation before any framing")
+
+
+def _along_a_recording(program: Program, stages: Sequence[Stage]) -> None:
+    for stage in stages:
+        _handle(program, stage, dict.fromkeys(FEATURE_STEPS, _refuse) | {t: FEATURE_STEPS[t] for t in _FRAME_BY_FRAME})
+    if program.matrix_steps:
+        sections = ", ".join(f"[{name}]" for name in program.whole_window)
+        raise NotExportableError(f"{sections} looks for the whole recording's peak: set TopDb=0 and RelativeToPeak=0")
+
+
+def _refuse(program: Program, stage: Stage, step: object) -> None:
+    raise NotExportableError("has no C form that works frame by frame")
 
 
 def _skip(program: Program, stage: Stage, step: object) -> None:

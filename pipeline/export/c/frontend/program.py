@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from pipeline.data.transformation import Transformation
 from pipeline.graph.spec import Spec
+from pipeline.model.stream import Framing as Cut
 from pipeline.transforms.audio.stft import Framing
 from pipeline.transforms.borders import Border
 
@@ -58,6 +59,8 @@ class MatrixStep:
 class Program:
     rate: int
     """Of the caller's samples; 0 where nothing depends on it."""
+    cut: Cut | None = None
+    """How the frames make the inputs of a model that is run along a recording."""
     kernels: set[str] = field(default_factory=set)
     constants: list[str] = field(default_factory=list)
     table_bytes: int = 0

@@ -4,8 +4,6 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
-from typing import Any
 
 from pipeline.export.c.frontend import kernel_files
 from pipeline.export.c.frontend.program import Program, border_name, braces, comment_text, literal
@@ -13,7 +11,7 @@ from pipeline.export.c.frontend.program import Program, border_name, braces, com
 _BLOCK = 256
 _HIGHEST_RATE = 10_000_000
 _STACK_BYTES, _STACK_BYTES_A_LINK = 768, 192
-_CODE_BYTES_A_CALL, _HOP_BY_HOP_CODE_BYTES = 80, 700
+_CODE_BYTES_A_CALL, _HOP_BY_HOP_CODE_BYTES, _CUT_CODE_BYTES = 80, 700, 600
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def stream_of(program: Program, clip_samples: int | None) -> Stream | None:
     if not program.whole_clip:
         return Stream(True, math.ceil((program.framing.span + 2) * stretch) + program.lookback + _BLOCK, hop)
     history = program.clip_samples or clip_samples
-    return Stream(False, history, hop) if history else None
+    return Stream(False, history, hop) if history and not program.cut else None
 
 
 class Rendering:
@@ -51,7 +49,8 @@ class Rendering:
     def _assign_matrices(self) -> list[tuple[str, int]]:
         """Where the features lie, and their size, after each step that moves them: last in the caller's buffer."""
         program = self._program
-        sizes = [program.frames * program.width, *(step.size for step in program.matrix_steps if step.size)]
+        frames = program.cut.context + program.cut.length if program.cut else program.frames
+        sizes = [frames * program.width, *(step.size for step in program.matrix_steps if step.size)]
         return [*((f"work->matrix{index % 2}", size) for index, size in enumerate(sizes[:-1])), ("features", sizes[-1])]
 
     def _matrix_lines(self) -> list[str]:
@@ -70,6 +69,9 @@ class Rendering:
         if program.resamples:
             floats["cache"] = 1 << (program.framing.length + 1).bit_length()
         counters = [Field("int64_t", "cached", 2)] if program.resamples else []
+        if program.cut:
+            floats["input"] = self.outputs
+            counters.append(Field("int64_t", "counts", 2))
         return [*counters, *(Field("float", name, count) for name, count in sorted(floats.items()))]
 
     @property
@@ -79,12 +81,14 @@ class Rendering:
     @property
     def work_bytes(self) -> int:
         size = sum(field.count * (4 if field.type == "float" else 8) for field in self._work())
-        return _aligned(size) if self._program.resamples else size
+        return _aligned(size) if self._program.resamples or self._program.cut else size
 
     @property
     def stream_bytes(self) -> int:
         if self._stream is None:
             return 0
+        if self._program.cut:
+            return _aligned(8 + self.work_bytes + 4 + 2 * self._stream.history)
         frames = self._matrices[0][1] if self._stream.hop_by_hop else 0
         return _aligned(16 + self.work_bytes + 8 + 4 * frames + 2 * self._stream.history)
 
@@ -100,7 +104,8 @@ class Rendering:
     def code_bytes(self) -> int:
         calls = len(self._program.links) + len(self._program.frame_lines) + len(self._matrix_lines())
         hops = _HOP_BY_HOP_CODE_BYTES if self._stream and self._stream.hop_by_hop else 0
-        return kernel_files.code_bytes(self._kernels) + _CODE_BYTES_A_CALL * calls + hops
+        cut = _CUT_CODE_BYTES if self._program.cut else 0
+        return kernel_files.code_bytes(self._kernels) + _CODE_BYTES_A_CALL * calls + hops + cut
 
     def files(self, name: str, summary: Sequence[str], sample_scale: float, clip_samples: int | None) -> dict[str, str]:
         import jinja2
@@ -112,6 +117,7 @@ class Rendering:
             "name": name,
             "NAME": name.upper(),
             "program": program,
+            "cut": program.cut,
             "stream": self._stream,
             "summary": [line for text in summary for line in _wrapped(text)],
             "kernels": kernel_files.sources(self._kernels),
@@ -124,14 +130,14 @@ class Rendering:
             "highest_rate": _HIGHEST_RATE,
             "clip_rule": clip_rule,
         }
-        options: dict[str, Any] = {
-            "trim_blocks": True,
-            "keep_trailing_newline": True,
-            "undefined": jinja2.StrictUndefined,
-        }
-        folder = files(__package__) / "templates"
-        templates = {kind: (folder / f"frontend.{kind}.j2").read_text(encoding="utf-8") for kind in "hc"}
-        return {f"{name}.{kind}": jinja2.Template(text, **options).render(values) for kind, text in templates.items()}
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__),
+            trim_blocks=True,
+            keep_trailing_newline=True,
+            undefined=jinja2.StrictUndefined,
+        )
+        form = "framed" if program.cut else "clip"
+        return {f"{name}.{kind}": templates.get_template(f"{form}.{kind}.j2").render(values) for kind in "hc"}
 
 
 def _aligned(size: int) -> int:

@@ -5,23 +5,30 @@ from pathlib import Path
 
 from pipeline.export.base import FrontEnd
 from pipeline.export.c.frontend.lowering import Lowered, stages_of
-from pipeline.export.c.frontend.program import Program, Stage, size_of
+from pipeline.export.c.frontend.program import Program, Stage
 from pipeline.export.c.frontend.rendering import Stream
 from pipeline.graph.fields import keys_of
 from pipeline.graph.spec import Spec
 from pipeline.transforms.frames import full_scale, is_integer
 
-_CUT = "as the ONNX cell's FrameLength, Hop, Context or StackedFrames say, with zeros before and after it."
-
 
 def supplied_tensor(front_end: FrontEnd, model_input: Spec) -> list[str]:
-    opening = f"The caller supplies the model's input, {_spec(model_input)}."
+    what = "one frame of a recording at a time" if front_end.framing else "the model's input"
+    opening = f"The caller supplies {what}, {_spec(model_input)}."
     if front_end.obstacle:
-        return [f"{opening} It is what 'quantini stimuli' writes for the recipe."]
-    lines = [f"{opening} It is made like this:", *_making(front_end, model_input)]
-    if size_of(_result(front_end)) != size_of(model_input):  # A model without state may be slid along recordings.
-        lines.append(f"- Where that is not the input's size, cut it into frames {_CUT}")
-    return lines
+        return [f"{opening} It is what 'quantini stimuli' writes for the recipe.", *_cutting(front_end)]
+    return [f"{opening} It is made like this:", *_making(front_end, model_input), *_cutting(front_end)]
+
+
+def _cutting(front_end: FrontEnd) -> list[str]:
+    cut = front_end.framing
+    if cut is None:
+        return []
+    if cut.stacked:
+        return ["- Each row of that is one input."]
+    start = f"n x {cut.hop}" + (f" - {cut.context}" if cut.context else "")
+    steps = f"{cut.context + cut.length} steps from {start} on, along the input's axis {cut.axis}"
+    return [f"- Cut that: input n holds the {steps}, with zeros before and after the recording."]
 
 
 def _result(front_end: FrontEnd) -> Spec:
@@ -37,15 +44,6 @@ def _making(front_end: FrontEnd, model_input: Spec) -> list[str]:
     return lines
 
 
-def supplied_frames(front_end: FrontEnd | None, frame: Spec) -> list[str]:
-    making = _making(front_end, frame) if front_end and not front_end.obstacle else []
-    return [
-        f"The caller supplies one frame of a recording at a time, {_spec(frame)}. Frames are made like this:",
-        *(making or ["- Start from what 'quantini stimuli' writes for the recipe."]),
-        f"- Cut it {_CUT}",
-    ]
-
-
 def supplied_waveform(front_end: FrontEnd, lowered: Lowered, source: Spec) -> list[str]:
     if not lowered.left_out:
         return ["The caller supplies mono audio; average the channels of any other."]
@@ -53,13 +51,16 @@ def supplied_waveform(front_end: FrontEnd, lowered: Lowered, source: Spec) -> li
     return [opening, _start(front_end), *map(_step, lowered.left_out)]
 
 
-def exported_steps(lowered: Lowered, model_input: Spec, notices: Sequence[str]) -> list[str]:
-    opening = f"This code turns it into the model's input, {_spec(model_input)}{':' if lowered.exported else '.'}"
-    return ["", opening, *map(_step, lowered.exported), *(line for each in notices for line in ("", f"Note: {each}."))]
+def exported_steps(front_end: FrontEnd, lowered: Lowered, model_input: Spec, notices: Sequence[str]) -> list[str]:
+    steps = [*map(_step, lowered.exported), *_cutting(front_end)]
+    opening = f"This code turns it into the model's input, {_spec(model_input)}{':' if steps else '.'}"
+    return ["", opening, *steps, *(line for each in notices for line in ("", f"Note: {each}."))]
 
 
 def streaming_notices(program: Program, stream: Stream | None) -> list[str]:
     whole_clip, whole_window = _sections(program.whole_clip), _sections(program.whole_window)
+    if stream is None and program.cut:
+        return [f"the whole recording is needed by {whole_clip}, so the C front end has no push()"]
     if stream is None:
         fix = "start the steps with FixLengthTransformation to get one"
         return [

@@ -198,24 +198,27 @@ static int serve(void)
 #ifdef FEATURES
 #include "model_run_wav.h"
 
+static void infer_on(void *unused, const float *features)
+{
+    int32_t i;
+    (void)unused;
+    for (i = 0; i < ports[0].count; ++i) set_value(&ports[0], i, features[i]);
+    INFER(arena);
+}
+
+/* A model that is run along the recording is judged by its last outputs. */
 static int classify(const char *path)
 {
     const port *scores = &ports[RUN_INPUTS];
-    float *features;
     int32_t i, best = 0;
     int status;
     clip audio;
     const char *problem = read_wav(path, &audio);
     if (problem) return refuse(path, problem);
-    features = malloc(sizeof *features * (size_t)ports[0].count);
-    status = features ? FEATURES(audio.samples, audio.count, audio.rate, features) : 0;
-    free(audio.samples);
-    if (!features) return refuse(path, "out of memory");
-    for (i = 0; !status && i < ports[0].count; ++i) set_value(&ports[0], i, features[i]);
-    free(features);
-    if (status) return refuse(path, FEATURES_MESSAGE(status));
     RESET(arena);
-    INFER(arena);
+    status = FEATURES(audio.samples, audio.count, audio.rate, infer_on);
+    free(audio.samples);
+    if (status) return refuse(path, FEATURES_MESSAGE(status));
     for (i = 1; i < scores->count; ++i) {
         if (get_value(scores, i) > get_value(scores, best)) best = i;
     }

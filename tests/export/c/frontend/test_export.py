@@ -119,21 +119,6 @@ def test_without_a_c_form_the_reason_and_the_tensor_are_given(steps, options, re
     assert "The caller supplies the model's input" in exported.caller_supplies[0]
 
 
-@pytest.mark.parametrize(
-    ("steps", "cut"),
-    [
-        ([], True),
-        ([FixLength(length=900)], True),
-        ([FixLength(length=512), PadCrop(width=512, height=1, border_type="MeanBorder")], False),
-    ],
-)
-def test_a_model_that_is_slid_along_the_steps_result_is_said_to_take_frames(steps, cut):
-    named = tuple((f"sp.Transformation-{index}", step) for index, step in enumerate(steps))
-    front_end = FrontEnd(Spec((1, None, 1), sample_rate=16000), named)
-    exported = export_front_end(front_end, Spec((1, 1, 512)), "t")
-    assert ("cut it into frames" in exported.caller_supplies[-1]) == cut
-
-
 def test_steps_that_depend_on_each_files_rate_are_left_to_the_caller():
     steps = (("sp.Transformation-1", FixLength(seconds=1)), ("sp.Transformation-2", Resample(sample_rate=8000)))
     exported = export_front_end(FrontEnd(Spec((1, None, 1)), steps), Spec((1, 1, 8000)), "t")
