@@ -1,10 +1,24 @@
-"""What this machine's integer kernels do to a model with full-range weights."""
+"""What ONNX Runtime's integer kernels leave out, and what they do on this machine to full-range weights."""
+
+from collections import Counter
 
 import numpy as np
 
+from pipeline.model.operators import OPERATORS, Kind
+from pipeline.quant.plan import Plan
 from pipeline.quant.scheme import SAFE_BITS, Scheme
 
 _TERMS = 64
+
+
+_WITH_INTEGER_KERNELS = ("LeakyRelu", "Sigmoid")
+
+
+def without_integer_kernels(plan: Plan) -> list[str]:
+    """The activation functions that ONNX Runtime computes in float even between integer layers, counted by type."""
+    kinds = {name: each.kind for name, each in OPERATORS.items() if name not in _WITH_INTEGER_KERNELS}
+    counts = Counter(node.op_type for node in plan.model.graph.node if kinds.get(node.op_type) is Kind.POINTWISE)
+    return [f"{count} x {name} (ONNX Runtime has no int8 kernel)" for name, count in counts.most_common()]
 
 
 def saturation_notice(scheme: Scheme) -> str:

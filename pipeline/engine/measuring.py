@@ -11,7 +11,7 @@ from pipeline.engine.exporting import Export
 from pipeline.engine.formats import plain
 from pipeline.engine.job import Job
 from pipeline.engine.judgement import budgets_of, misses, near_chance, out_of_reach, poor_result
-from pipeline.engine.kernels import saturation_notice
+from pipeline.engine.kernels import saturation_notice, without_integer_kernels
 from pipeline.engine.latency import Latency, cpu_name, measure, slower_notice
 from pipeline.engine.options import Timing
 from pipeline.engine.planning import Planning
@@ -168,9 +168,13 @@ def _latency(job: Job, planning: Planning, exports: Mapping[str, Export], timing
     product = time() if timing is Timing.FRESH else job.scheduler.task("latency", keys, compute=time).product
     latency = {name: Latency(**fields) for name, fields in product.facts.items()}
     for name in (name for name, export in exports.items() if export.precision == "int8" and name in latency):
-        if notice := slower_notice(name, latency[name], latency[FLOAT], planning.findings.float_operators):
+        if notice := slower_notice(name, latency[name], latency[FLOAT], partial(_in_float, planning)):
             logger.warning(notice)
     return latency
+
+
+def _in_float(planning: Planning) -> list[str]:
+    return [*without_integer_kernels(planning.plan), *planning.findings.float_operators]
 
 
 def _verify(job: Job, planning: Planning, exports: Mapping[str, Export], staging: Path) -> dict[str, Assessment]:

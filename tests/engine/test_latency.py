@@ -1,8 +1,13 @@
 import time
 
+import onnx
+import onnxruntime
 import pytest
 
+from pipeline.engine.kernels import without_integer_kernels
 from pipeline.engine.latency import Latency, measure, slower_notice
+from pipeline.quant.qdq import to_qdq
+from tests.graphs import Builder, op_types, quantized
 
 
 class Scripted:
@@ -60,5 +65,18 @@ def test_a_plain_runner_is_timed_by_the_clock_and_a_stand_in_not_at_all():
     ],
 )
 def test_slower_int8_is_named_with_its_float_layers_only_beyond_noise(export, expected):
-    notice = slower_notice("onnx", export, Latency(1, 0.9, 1.1, 50, "ort", "cpu"), ["rnn (GRU)"])
+    notice = slower_notice("onnx", export, Latency(1, 0.9, 1.1, 50, "ort", "cpu"), lambda: ["rnn (GRU)"])
     assert (expected in notice and "rnn (GRU)" in notice) if expected else notice == ""
+
+
+@pytest.mark.parametrize("function", ["HardSigmoid", "Tanh", "Sigmoid", "LeakyRelu", "Relu"])
+def test_the_functions_said_to_run_in_float_are_those_that_onnx_runtime_leaves_so(tmp_path, function):
+    b = Builder(4, 16)
+    model = b.model(b.conv(b.op(function, b.conv("x", 4, 4)), 4, 4))
+    plan, options = quantized(model, b.samples()).plan, onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimized.onnx"), 4
+    onnxruntime.InferenceSession(to_qdq(plan).SerializeToString(), options)
+
+    left = function in op_types(onnx.load(tmp_path / "optimized.onnx"))
+
+    assert without_integer_kernels(plan) == [f"1 x {function} (ONNX Runtime has no int8 kernel)"] * left
