@@ -1,7 +1,7 @@
 """Lifts as little as possible above 8 bits to meet the recipe's budgets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -47,7 +47,8 @@ def meet_budgets(
 ) -> tuple[Plan, list[Step] | None]:
     """The steps are None where even every lift would miss: the run then reports the miss, with the cheapest model."""
     as_model = to_qdq if draft.request.capabilities.host_kernels else to_exact_qdq
-    search = _Search(fixed, build, lambda plan: evaluator(as_model(plan)))
+    # The evaluator feeds and reads floats, whatever the export's interface is.
+    search = _Search(fixed, build, lambda plan: evaluator(as_model(replace(plan, integer_io=False))))
     if search.margin([]) >= _COMFORTABLE:
         return search.plan([]), []
     meter = Meter(draft, chunks.within(_RANKING_WORK, 4, 64))

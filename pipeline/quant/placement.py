@@ -36,7 +36,7 @@ class Rules:
     probes: Collection[str] = ()
     integer_io: bool = False
     integer_recurrence: bool = False
-    """Whether a GRU's input is rounded, for an export that runs it in integers."""
+    """Whether the input of a GRU, or of a product with a matrix on its left, is rounded for an integer export."""
 
 
 class Placement:
@@ -125,7 +125,7 @@ class Placement:
         layers = (node for node, kind in self.kinds.items() if kind is Kind.LAYER)
         self._wanted.update(self._unit_result(node) for node in layers if not _can_end_in_float(node))
         for node, kind in reversed(self.kinds.items()):
-            weighted = kind is Kind.LAYER or (self._rules.integer_recurrence and is_op(node, "GRU"))
+            weighted = kind is Kind.LAYER or (self._rules.integer_recurrence and is_op(node, "GRU", "MatMul"))
             if weighted or any(v in self._wanted and v in self._supplied for v in node.outputs):
                 self.integer_nodes.add(node)
                 self._wanted.update(self.operands(node))

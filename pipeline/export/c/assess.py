@@ -16,11 +16,12 @@ from pipeline.export.c.program import Program
 from pipeline.export.c.runner import Binary
 from pipeline.export.c.sections import CExport
 from pipeline.model.network import Runner, Tensors
-from pipeline.quant.plan import Plan
+from pipeline.quant.plan import DOMAIN, Plan
 
 _REFERENCE_MACS = 10**10
 _MOST_SAMPLES = 2000
 _LEAST_SAMPLES = 8
+_SPLIT_HINT = ". The input is held twice, for accuracy; [quantization] SplitInput=0 holds it once"
 _UNVERIFIED = "the C export is unverified, because no working C compiler was found: install one, or name it in CC"
 
 
@@ -64,7 +65,9 @@ def _missed_limits(section: CExport, plan: Plan, sizes: Mapping[str, Any]) -> li
     if section.ram_limit is not None and sizes["ram_bytes"] > section.ram_limit:
         tensors = [(block["name"], block["bytes"]) for block in sizes["arena"] if block["kind"] != "scratch"]
         missed = _missed("MaxRam", section.ram_limit, sizes["ram"], "tensors", tensors)
-        failures.append(missed + ("" if plan.integer_io else _integer_io_hint(sizes, section.ram_limit)))
+        missed += "" if plan.integer_io else _integer_io_hint(sizes, section.ram_limit)
+        split = any(node.domain == DOMAIN for node in plan.model.graph.node)
+        failures.append(missed + (_SPLIT_HINT if split else ""))
     if section.flash_limit is not None and sizes["flash_bytes"] > section.flash_limit:
         layers = [(step["name"], step["flash_bytes"]) for step in sizes["steps"]]
         failures.append(_missed("MaxFlash", section.flash_limit, sizes["flash"], "layers", layers))

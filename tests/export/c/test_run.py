@@ -149,3 +149,37 @@ def test_the_keyword_spotter_and_its_front_end_fit_32_kib_of_ram(corpus, caplog)
 
     assert not warns("32KiB")
     assert warns("16KiB")
+
+
+def test_a_filter_bank_on_the_left_of_its_input_exports(desk):
+    graph = """words (float[N,1,8] wave) => (float[N,3] scores) {
+        bands = MatMul(bank, wave)
+        flat = Flatten(bands)
+        scores = MatMul(flat, w)
+    }"""
+    weights = np.random.default_rng(0).normal(size=(16, 3)).astype(np.float32)
+    desk.save(parse_model(graph, bank=np.array([[1], [-0.5]], np.float32), w=weights))
+    desk.append(EXPORT)
+
+    assert list(desk.check().exports) == ["c"]
+
+
+@pytest.mark.parametrize("split", [0, 1])
+def test_a_missed_ram_limit_mentions_a_split_input(project, tmp_path, monkeypatch, split):
+    monkeypatch.setenv("CC", "cc -DQ_PORTABLE")
+    settings = [f"--set=quantization.SplitInput={split}", "--set=export.c.MaxRam=16"]
+
+    assert invoke(["run", str(project[0] / "r.ini"), *settings, "--out", str(tmp_path)]) == 1
+
+    assert ("SplitInput=0" in json.loads((tmp_path / "metrics.json").read_text())["failures"][0]) == split
+
+
+def test_a_budget_holds_for_a_model_that_takes_and_gives_codes(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "cc -DQ_PORTABLE")
+    settings = ["quantization.Profile=IntegerIO", "quantization.MinSqnr=15", "export.c.MaxFlash=1MiB"]
+
+    assert (
+        invoke(["run", str(project[0] / "r.ini"), *(f"--set={each}" for each in settings), "--out", str(tmp_path)]) == 0
+    )
+
+    assert {each["met"] for each in json.loads((tmp_path / "metrics.json").read_text())["budgets"]} == {True}
