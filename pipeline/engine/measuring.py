@@ -48,9 +48,9 @@ class _PlanInOnnxRuntime:
 
     @cached_property
     def runner(self) -> Runner:
-        from pipeline.quant.qdq import to_exact_qdq
+        from pipeline.quant.qdq import stand_in
 
-        return self.job.session(to_exact_qdq(self.planning.plan))
+        return self.job.session(stand_in(self.planning.plan))
 
 
 def measure_all(

@@ -1,7 +1,7 @@
 """Lifts as little as possible above 8 bits to meet the recipe's budgets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -13,7 +13,7 @@ from pipeline.quant.deviation import Meter
 from pipeline.quant.draft import Draft
 from pipeline.quant.lifts import Lifts
 from pipeline.quant.plan import Plan
-from pipeline.quant.qdq import to_exact_qdq, to_qdq
+from pipeline.quant.qdq import stand_in
 from pipeline.quant.request import Evaluator, Lift
 from pipeline.quant.settings import Precision
 
@@ -46,9 +46,8 @@ def meet_budgets(
     draft: Draft, fixed: Lifts, build: Callable[[Lifts], Plan], evaluator: Evaluator, chunks: Chunks
 ) -> tuple[Plan, list[Step] | None]:
     """The steps are None where even every lift would miss: the run then reports the miss, with the cheapest model."""
-    as_model = to_qdq if draft.request.capabilities.host_kernels else to_exact_qdq
-    # The evaluator feeds and reads floats, whatever the export's interface is.
-    search = _Search(fixed, build, lambda plan: evaluator(as_model(replace(plan, integer_io=False))))
+    host_kernels = draft.request.capabilities.host_kernels
+    search = _Search(fixed, build, lambda plan: evaluator(stand_in(plan, host_kernels=host_kernels)))
     if search.margin([]) >= _COMFORTABLE:
         return search.plan([]), []
     meter = Meter(draft, chunks.within(_RANKING_WORK, 4, 64))

@@ -25,9 +25,9 @@ def to_qdq(plan: Plan) -> onnx.ModelProto:
     )
 
 
-def to_exact_qdq(plan: Plan) -> onnx.ModelProto:
-    """The same numbers, stored so that no CPU's sums saturate: a stand-in for an export that runs elsewhere."""
-    return to_qdq(replace(plan, saturation_safe=True))
+def stand_in(plan: Plan, *, host_kernels: bool = False) -> onnx.ModelProto:
+    """The same numbers, for scoring: it takes and gives floats, and only with `host_kernels` can its sums saturate."""
+    return to_qdq(replace(plan, integer_io=False, saturation_safe=plan.saturation_safe or not host_kernels))
 
 
 def qdq_model(

@@ -174,12 +174,11 @@ def test_a_missed_ram_limit_mentions_a_split_input(project, tmp_path, monkeypatc
     assert ("SplitInput=0" in json.loads((tmp_path / "metrics.json").read_text())["failures"][0]) == split
 
 
-def test_a_budget_holds_for_a_model_that_takes_and_gives_codes(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("CC", "cc -DQ_PORTABLE")
-    settings = ["quantization.Profile=IntegerIO", "quantization.MinSqnr=15", "export.c.MaxFlash=1MiB"]
+@pytest.mark.parametrize("compiler", ["cc -DQ_PORTABLE", "false"])
+def test_a_budget_holds_for_a_model_that_takes_and_gives_codes(project, tmp_path, monkeypatch, compiler):
+    monkeypatch.setenv("CC", compiler)
+    settings = ["--set=quantization.Profile=IntegerIO", "--set=quantization.MinSqnr=15", "--set=export.c.MaxFlash=1MiB"]
 
-    assert (
-        invoke(["run", str(project[0] / "r.ini"), *(f"--set={each}" for each in settings), "--out", str(tmp_path)]) == 0
-    )
+    assert invoke(["run", str(project[0] / "r.ini"), *settings, "--out", str(tmp_path)]) == 0
 
     assert {each["met"] for each in json.loads((tmp_path / "metrics.json").read_text())["budgets"]} == {True}
