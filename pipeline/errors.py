@@ -83,3 +83,6 @@ def did_you_mean(word: str, candidates: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in candidates}
     nearest = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1)
     return f"did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+NOT_FINITE_FIX = "remove or mend that sample; if it is digital silence, add a small floor before any Log or division"

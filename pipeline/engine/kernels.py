@@ -9,15 +9,12 @@ from pipeline.quant.plan import Plan
 from pipeline.quant.scheme import SAFE_BITS, Scheme
 
 _TERMS = 64
-
-
-_WITH_INTEGER_KERNELS = ("LeakyRelu", "Sigmoid")
+_IN_FLOAT = {name for name, each in OPERATORS.items() if each.kind is Kind.POINTWISE} - {"LeakyRelu", "Sigmoid"}
 
 
 def without_integer_kernels(plan: Plan) -> list[str]:
     """The activation functions that ONNX Runtime computes in float even between integer layers, counted by type."""
-    kinds = {name: each.kind for name, each in OPERATORS.items() if name not in _WITH_INTEGER_KERNELS}
-    counts = Counter(node.op_type for node in plan.model.graph.node if kinds.get(node.op_type) is Kind.POINTWISE)
+    counts = Counter(node.op_type for node in plan.model.graph.node if node.op_type in _IN_FLOAT)
     return [f"{count} x {name} (ONNX Runtime has no int8 kernel)" for name, count in counts.most_common()]
 
 

@@ -72,11 +72,10 @@ def summarize(seconds: Sequence[float], runtime: str, cpu: str, yardstick: Seque
     return Latency(median, low, high, len(seconds), runtime, cpu, 1, statistics.median(yardstick) * 1e3)
 
 
-def slower_notice(name: str, export: Latency, reference: Latency, in_float: Callable[[], Sequence[str]]) -> str:
+def slower_notice(name: str, export: Latency, reference: Latency, float_operators: Sequence[str]) -> str:
     """What to tell the user when an int8 export is slower than the float model beyond noise; else nothing."""
     if export.runtime != reference.runtime or export.low_ms <= reference.high_ms:
         return ""
-    float_operators = in_float()
     more = f" and {len(float_operators) - 5} more" if len(float_operators) > 5 else ""
     cause = (
         f"these layers run in float, with conversions around them: {', '.join(float_operators[:5])}{more}"

@@ -160,21 +160,19 @@ def _latency(job: Job, planning: Planning, exports: Mapping[str, Export], timing
         }
         reference = Session(network.model) if network.probes else job.float_model
         loaded = {FLOAT: reference} | {name: runner for name, runner in runners.items() if runner}
-        return Product({name: asdict(each) for name, each in measure(loaded, planning.context.examples[0]).items()})
+        times = {name: asdict(each) for name, each in measure(loaded, planning.context.examples[0]).items()}
+        return Product({"times": times, "without_kernels": without_integer_kernels(planning.plan)})
 
     if timing is Timing.NONE:
         return {}
     keys = job.network_key, {name: export.key for name, export in exports.items()}, cpu_name()
     product = time() if timing is Timing.FRESH else job.scheduler.task("latency", keys, compute=time).product
-    latency = {name: Latency(**fields) for name, fields in product.facts.items()}
+    latency = {name: Latency(**fields) for name, fields in product.facts["times"].items()}
+    in_float = [*product.facts["without_kernels"], *planning.findings.float_operators]
     for name in (name for name, export in exports.items() if export.precision == "int8" and name in latency):
-        if notice := slower_notice(name, latency[name], latency[FLOAT], partial(_in_float, planning)):
+        if notice := slower_notice(name, latency[name], latency[FLOAT], in_float):
             logger.warning(notice)
     return latency
-
-
-def _in_float(planning: Planning) -> list[str]:
-    return [*without_integer_kernels(planning.plan), *planning.findings.float_operators]
 
 
 def _verify(job: Job, planning: Planning, exports: Mapping[str, Export], staging: Path) -> dict[str, Assessment]:

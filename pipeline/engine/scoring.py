@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.engine.job import Job
 from pipeline.engine.samples import SampleSet
 from pipeline.engine.scheduler import Product
-from pipeline.errors import DataError, ModelError
+from pipeline.errors import NOT_FINITE_FIX, DataError, ModelError
 from pipeline.model.network import Runner, Tensors
 from pipeline.targets.base import Json
 
@@ -66,8 +66,7 @@ def _require_finite(sample: str, expected: Tensors, actual: Tensors) -> None:
             continue
         other = actual.get(name, values)
         if other.size != values.size or np.any(values[~finite] != other.reshape(values.shape)[~finite]):
-            fix = "remove or mend that sample; if it is digital silence, add a small floor before any Log or division"
-            raise DataError(f"tensor {name} of the float model holds NaN or infinity for {sample}", fix=fix)
+            raise DataError(f"tensor {name} of the float model holds NaN or infinity for {sample}", fix=NOT_FINITE_FIX)
 
 
 def _measure(job: Job, samples: SampleSet, runners: Mapping[str, Runner]) -> dict[str, Any]:

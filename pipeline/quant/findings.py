@@ -15,7 +15,7 @@ from pipeline.quant.chunks import Chunks
 from pipeline.quant.draft import Draft
 from pipeline.quant.names import UserNames
 from pipeline.quant.placement import Group, float_nodes
-from pipeline.quant.plan import DOMAIN, Plan
+from pipeline.quant.plan import Plan
 from pipeline.quant.qdq import qdq_model
 from pipeline.quant.request import Findings, Lift, TensorReport
 from pipeline.quant.saturation import saturated
@@ -44,14 +44,13 @@ def describe(draft: Draft, plan: Plan, chunks: Chunks, lifts: Sequence[Lift], ra
     worst = dict.fromkeys([*ranking, *(group.name for group in by_own_error(draft))])
     int8_layers, others = _count_layers(plan)
     known = UserNames(draft.request.network.model)
+    worst_names = dict.fromkeys(known.of(by_name[name].members[0]) for name in worst if name in by_name)
     return Findings(
         methods=_methods(draft, plan),
         tensors=tuple(_report(draft, plan, group, known, sqnr.get(group.name)) for group in groups),
         lifts=tuple(lifts),
         float_operators=_listed([*others, *float_nodes(draft.placement)], known),
-        worst_layers=tuple(dict.fromkeys(known.of(by_name[n].members[0]) for n in worst if n in by_name))[
-            :_NAMED_WORST
-        ],
+        worst_layers=tuple(worst_names)[:_NAMED_WORST],
         int8_layers=int8_layers,
         layers=int8_layers + len(others),
     )
@@ -63,7 +62,7 @@ def _methods(draft: Draft, plan: Plan) -> tuple[str, ...]:
         f"{draft.request.calibration.method} ranges": True,
         f"{draft.tuned} of them tuned at the output": draft.tuned,
         "channel equalization": draft.equalized,
-        "input splitting": any(node.domain == DOMAIN for node in plan.model.graph.node),
+        "input splitting": plan.splits_an_input,
         "layer-wise refit": full,
         "Hessian-aware rounding": full,
         "bias correction": True,

@@ -11,14 +11,17 @@ class UserNames:
     def __init__(self, original: onnx.ModelProto) -> None:
         self._known = set(defined_names(original.graph))
 
+    def original(self, name: str) -> str:
+        """A copy or a part of `a` is called `a/...`. Nothing for any other new tensor."""
+        while name and name not in self._known:
+            name = name.rpartition("/")[0]
+        return name
+
     def of(self, value: ir.Value) -> str:
-        """A copy or a part of `a` is called `a/...`. Any other new tensor goes by the result that it leads to."""
+        """A tensor with no original goes by the result that it leads to."""
         current: ir.Value | None = value
         while current is not None:
-            name = name_of(current)
-            while name and name not in self._known:
-                name = name.rpartition("/")[0]
-            if name:
+            if name := self.original(name_of(current)):
                 return name
             current = next((output for reader in current.consumers() for output in reader.outputs), None)
         return name_of(value)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from pipeline.errors import DataError
+from pipeline.errors import NOT_FINITE_FIX, DataError
 from pipeline.graph.spec import Array
 from pipeline.model.editing import name_of, reads
 from pipeline.model.extract import extract
@@ -85,7 +85,7 @@ class Observer:
         made_by = f"the output of a {producer.op_type}" if tensor in values and producer else "a model input"
         raise DataError(
             f"tensor {tensor} ({made_by}) holds NaN or infinity for {self.chunks.samples.name(index)}",
-            fix="remove or mend that sample; if it is digital silence, add a small floor before any Log or division",
+            fix=NOT_FINITE_FIX,
         )
 
 

@@ -111,3 +111,7 @@ class Plan:
     """Whether exports take and return the codes of encoded inputs and outputs, not floats."""
     saturation_safe: bool = True
     """Whether exports must avoid uint8 x int8 kernels whose pair sums can pass 16 bits."""
+
+    @property
+    def splits_an_input(self) -> bool:
+        return any(node.domain == DOMAIN for node in self.model.graph.node)

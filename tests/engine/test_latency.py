@@ -65,7 +65,7 @@ def test_a_plain_runner_is_timed_by_the_clock_and_a_stand_in_not_at_all():
     ],
 )
 def test_slower_int8_is_named_with_its_float_layers_only_beyond_noise(export, expected):
-    notice = slower_notice("onnx", export, Latency(1, 0.9, 1.1, 50, "ort", "cpu"), lambda: ["rnn (GRU)"])
+    notice = slower_notice("onnx", export, Latency(1, 0.9, 1.1, 50, "ort", "cpu"), ["rnn (GRU)"])
     assert (expected in notice and "rnn (GRU)" in notice) if expected else notice == ""
 
 

@@ -16,7 +16,7 @@ from pipeline.export.c.program import Program
 from pipeline.export.c.runner import Binary
 from pipeline.export.c.sections import CExport
 from pipeline.model.network import Runner, Tensors
-from pipeline.quant.plan import DOMAIN, Plan
+from pipeline.quant.plan import Plan
 
 _REFERENCE_MACS = 10**10
 _MOST_SAMPLES = 2000
@@ -66,8 +66,7 @@ def _missed_limits(section: CExport, plan: Plan, sizes: Mapping[str, Any]) -> li
         tensors = [(block["name"], block["bytes"]) for block in sizes["arena"] if block["kind"] != "scratch"]
         missed = _missed("MaxRam", section.ram_limit, sizes["ram"], "tensors", tensors)
         missed += "" if plan.integer_io else _integer_io_hint(sizes, section.ram_limit)
-        split = any(node.domain == DOMAIN for node in plan.model.graph.node)
-        failures.append(missed + (_SPLIT_HINT if split else ""))
+        failures.append(missed + (_SPLIT_HINT if plan.splits_an_input else ""))
     if section.flash_limit is not None and sizes["flash_bytes"] > section.flash_limit:
         layers = [(step["name"], step["flash_bytes"]) for step in sizes["steps"]]
         failures.append(_missed("MaxFlash", section.flash_limit, sizes["flash"], "layers", layers))

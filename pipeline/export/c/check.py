@@ -1,7 +1,7 @@
 """What would stop or weaken a C export, found from the plan's outline before any calibration."""
 
 import logging
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 from pipeline.errors import ModelError, SectionError
 from pipeline.export.base import Context
@@ -9,6 +9,7 @@ from pipeline.export.c.folder import Design, design
 from pipeline.export.c.program import Conv, Gru, Quantize
 from pipeline.export.c.sections import CExport, Rescaling
 from pipeline.model.network import Network
+from pipeline.quant.names import UserNames
 from pipeline.quant.preflight import outline
 from pipeline.quant.settings import Override, Precision, Profile, Quantization
 
@@ -43,17 +44,10 @@ def _notices(section: CExport, quantization: Quantization, network: Network, ske
     ):
         if limit is not None and size > limit:
             notices.append(f"the C export will need about {size:,} bytes, and {key} is {limit:,}")
-    known = {name for node in network.model.graph.node for name in node.output}
-    if names := dict.fromkeys(_users_name(name, known) for name in _floats_between_layers(sketch)):
+    known = UserNames(network.model)
+    if names := dict.fromkeys(known.original(name) or name for name in _floats_between_layers(sketch)):
         notices.append(f"in the C export, float steps lie between integer layers, before {', '.join(names)}")
     return notices
-
-
-def _users_name(name: str, known: Set[str]) -> str:
-    """A tensor that the quantizer adds is named after its source, with a slash and a word of its own."""
-    while name not in known and "/" in name.strip("/"):
-        name = name.rpartition("/")[0]
-    return name
 
 
 def _floats_between_layers(sketch: Design) -> list[str]:

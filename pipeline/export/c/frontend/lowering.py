@@ -92,8 +92,9 @@ def _on_a_clip(program: Program, stages: Sequence[Stage]) -> None:
 
 
 def _along_a_recording(program: Program, stages: Sequence[Stage]) -> None:
+    handlers = {kind: handler if kind in _FRAME_BY_FRAME else _refuse for kind, handler in FEATURE_STEPS.items()}
     for stage in stages:
-        _handle(program, stage, dict.fromkeys(FEATURE_STEPS, _refuse) | {t: FEATURE_STEPS[t] for t in _FRAME_BY_FRAME})
+        _handle(program, stage, handlers)
     if program.matrix_steps:
         sections = ", ".join(f"[{name}]" for name in program.whole_window)
         raise NotExportableError(f"{sections} looks for the whole recording's peak: set TopDb=0 and RelativeToPeak=0")

@@ -31,12 +31,10 @@ def _cutting(front_end: FrontEnd) -> list[str]:
     return [f"- Cut that: input n holds the {steps}, with zeros before and after the recording."]
 
 
-def _result(front_end: FrontEnd) -> Spec:
-    return next((stage.after for stage in reversed(stages_of(front_end))), front_end.source)
-
-
 def _making(front_end: FrontEnd, model_input: Spec) -> list[str]:
-    last, lines = _result(front_end), [_start(front_end), *map(_step, stages_of(front_end))]
+    stages = stages_of(front_end)
+    last = stages[-1].after if stages else front_end.source
+    lines = [_start(front_end), *map(_step, stages)]
     if is_integer(last.dtype) and not is_integer(model_input.dtype):
         lines.append(f"- Convert to float as [sp] does: by default, divide by {full_scale(last.dtype):.0f}.")
     if last.layout and last.shape[2] != 1:

@@ -11,6 +11,7 @@ from pipeline.graph.spec import Spec
 from tests.transforms.helpers import run
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wdouble-promotion", "-Wshadow"]
+CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16", "-O2"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
@@ -30,6 +31,20 @@ def write(exported, folder):
     for name, text in exported.files.items():
         (folder / name).write_text(text)
     return next(folder / name for name in exported.files if name.endswith(".c"))
+
+
+def cortex_m4_bytes(program, folder, exported, last_entry):
+    """Its code, static RAM and stack, with every entry point linked."""
+    source, image = write(exported, folder), folder / "image.elf"
+    entries = [f"-Wl,-u,t_frontend_{entry}" for entry in ("run_f32", "message", "reset", "push", last_entry)]
+    link = ["-nostartfiles", "--specs=nosys.specs", "-Wl,--gc-sections,-e,t_frontend_run", *entries, "-lm"]
+    command = [program("arm-none-eabi-gcc"), *STRICT, *CORTEX_M4, "-fstack-usage", source, *link, "-o", image]
+    subprocess.run(command, check=True, cwd=folder, timeout=300)
+
+    sizes = subprocess.check_output([program("arm-none-eabi-size"), image], text=True).splitlines()[1].split()
+    code = int(sizes[0]) + int(sizes[1]) - exported.table_bytes
+    frames = sorted(int(line.split()[1]) for line in next(folder.glob("*.su")).read_text().splitlines())
+    return code, int(sizes[1]) + int(sizes[2]), sum(frames[-4:])
 
 
 class Built:

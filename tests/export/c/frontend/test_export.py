@@ -14,9 +14,7 @@ from pipeline.transforms.audio.waveform import FixLength, MixChannels, Resample
 from pipeline.transforms.color import ColorSpace
 from pipeline.transforms.geometry import PadCrop, Rescale
 from tests.export.c.frontend.cases import CASES, FIX, KWS_MFCC
-from tests.export.c.frontend.harness import STRICT, export, write
-
-CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16", "-O2"]
+from tests.export.c.frontend.harness import STRICT, cortex_m4_bytes, export, write
 
 
 def header(exported):
@@ -26,18 +24,10 @@ def header(exported):
 @pytest.mark.parametrize("name", ["kws", "rescaled", "resampled", "odd_fft_resized", "librosa_mfcc_and_deltas"])
 def test_flash_and_stack_estimates_cover_a_cortex_m4_build(program, tmp_path, name):
     exported = export(CASES[name][0], **CASES[name][1])
-    source, image = write(exported, tmp_path), tmp_path / "image.elf"
-    entries = [f"-Wl,-u,t_frontend_{entry}" for entry in ("run_f32", "message", "reset", "push", "read")]
-    link = ["-nostartfiles", "--specs=nosys.specs", "-Wl,--gc-sections,-e,t_frontend_run", *entries, "-lm"]
-    command = [program("arm-none-eabi-gcc"), *STRICT, *CORTEX_M4, "-fstack-usage", source, *link, "-o", image]
-    subprocess.run(command, check=True, cwd=tmp_path, timeout=300)
-
-    sizes = subprocess.check_output([program("arm-none-eabi-size"), image], text=True).splitlines()[1].split()
-    code = int(sizes[0]) + int(sizes[1]) - exported.table_bytes
-    frames = sorted(int(line.split()[1]) for line in next(tmp_path.glob("*.su")).read_text().splitlines())
+    code, ram, stack = cortex_m4_bytes(program, tmp_path, exported, "read")
     assert code <= exported.code_bytes <= 1.5 * code
-    assert int(sizes[1]) + int(sizes[2]) <= exported.library_ram_bytes
-    assert sum(frames[-4:]) <= exported.stack_bytes
+    assert ram <= exported.library_ram_bytes
+    assert stack <= exported.stack_bytes
 
 
 def test_two_front_ends_link_into_one_cpp_program(program, tmp_path):

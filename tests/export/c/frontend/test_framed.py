@@ -18,8 +18,7 @@ from pipeline.transforms.audio.logarithm import Log
 from pipeline.transforms.audio.spectral import MelSpectrogram
 from pipeline.transforms.audio.waveform import NormalizeLevel, PreEmphasis, Resample
 from tests.export.c.frontend.cases import KWS_MFCC
-from tests.export.c.frontend.harness import SANITIZERS, STRICT, export, write
-from tests.export.c.frontend.test_export import CORTEX_M4
+from tests.export.c.frontend.harness import SANITIZERS, STRICT, cortex_m4_bytes, export, write
 from tests.transforms.helpers import run
 
 MEL = MelSpectrogram(convention="torchaudio", bands=8, hop=160)
@@ -93,17 +92,12 @@ def test_a_recording_without_a_frame_is_refused(program, tmp_path, length):
 
 @pytest.mark.parametrize("name", ["waveform_with_context", "resampled", "time_in_columns", "stacked"])
 def test_flash_and_stack_estimates_cover_a_cortex_m4_build(program, tmp_path, name):
-    front_end, image = exported(name), tmp_path / "image.elf"
-    entries = [f"-Wl,-u,t_frontend_{entry}" for entry in ("run_f32", "message", "reset", "push", "finish")]
-    link = ["-nostartfiles", "--specs=nosys.specs", "-Wl,--gc-sections,-e,t_frontend_run", *entries, "-lm", "-o", image]
-    command = [program("arm-none-eabi-gcc"), *STRICT, *CORTEX_M4, "-fstack-usage", write(front_end, tmp_path), *link]
-    subprocess.run(command, check=True, cwd=tmp_path)
-
-    sizes = subprocess.check_output([program("arm-none-eabi-size"), image], text=True).splitlines()[1].split()
-    code = int(sizes[0]) + int(sizes[1]) - front_end.table_bytes
-    frames = sorted(int(line.split()[1]) for line in next(tmp_path.glob("*.su")).read_text().splitlines())
-    assert code <= front_end.code_bytes <= 1.5 * code + 1500  # Hops that are powers of two need no 64-bit division.
-    assert sum(frames[-4:]) <= front_end.stack_bytes
+    front_end = exported(name)
+    code, ram, stack = cortex_m4_bytes(program, tmp_path, front_end, "finish")
+    slack = 0 if CASES[name][0] else 1500  # With no steps, the estimate's fixed part is over twice the real code.
+    assert code <= front_end.code_bytes <= 1.5 * code + slack
+    assert ram <= front_end.library_ram_bytes
+    assert stack <= front_end.stack_bytes
 
 
 def test_a_step_on_the_whole_waveform_leaves_no_push():
