@@ -7,14 +7,19 @@ import click
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, str]:
-    overrides = {}
+    overrides: dict[str, str] = {}
+    given: dict[str, str] = {}
     for argument in arguments:
         name, equals, value = argument.partition("=")
         if not equals or not name.strip() or name.strip().endswith("."):
             raise click.BadParameter(
                 f"{argument!r} is neither VARIABLE=VALUE nor SECTION.Key=VALUE", param_hint="--set"
             )
-        overrides[name.strip()] = value
+        section, dot, key = name.strip().rpartition(".")
+        first = given.setdefault(section + dot + key.lower() if dot else key.removeprefix("$"), argument)
+        if first.partition("=")[2] != value:
+            raise click.BadParameter(f"{first!r} would be lost to {argument!r}; keep one", param_hint="--set")
+        overrides[first.partition("=")[0].strip()] = value
     return overrides
 
 

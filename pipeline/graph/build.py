@@ -10,7 +10,7 @@ from pipeline.graph.node import Graph, Node
 from pipeline.graph.overrides import apply_key_overrides, unread_overrides
 from pipeline.graph.registry import Role, Section, section_types
 from pipeline.graph.synonyms import our_name
-from pipeline.graph.unread import judge_global_keys, judge_sections, named_sections
+from pipeline.graph.unread import judge_global_keys, judge_sections, lost_budgets, named_sections
 from pipeline.ini.document import GLOBAL, Document, Entry, RawSection
 from pipeline.ini.expansion import expand, mark_references
 from pipeline.ini.lines import shorten
@@ -101,6 +101,7 @@ def _unread(graph: Graph, overrides: Mapping[str, Entry]) -> list[Problem]:
     names = {GLOBAL, *(section.name for section in read)}
     unread = [section for name, section in document.sections.items() if name not in names and not section.used]
     problems = [*judge_global_keys(document), *judge_sections(unread), *_second_providers(graph)]
+    problems += lost_budgets(document, [document.sections[GLOBAL], *read])
     explained = {problem.section for problem in problems}
     return problems + unread_overrides(document, overrides, names | explained)
 

@@ -1,10 +1,9 @@
 """Fills a section type's fields from a section's text."""
 
-import logging
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import AliasChoices, ValidationError
@@ -13,7 +12,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, to_jsonable_python
 
 from pipeline.errors import Problem, RecipeError, did_you_mean
+from pipeline.graph.budgets import budget_home, is_budget
 from pipeline.graph.registry import Section
+from pipeline.graph.repeats import judge_repeats
 from pipeline.graph.synonyms import our_name
 from pipeline.graph.values import TEXT, UnreadableError, ValueType, value_type
 from pipeline.ini import limits
@@ -21,10 +22,6 @@ from pipeline.ini.document import Document, Entry, RawSection
 from pipeline.ini.expansion import expand
 from pipeline.ini.lines import shorten
 from pipeline.ini.paths import find_path
-
-_log = logging.getLogger(__name__)
-
-_NUMBER = re.compile(r"[-+]?[\d.,]++([eE][-+]?\d++)?")
 
 T = TypeVar("T", bound=Section)
 
@@ -128,32 +125,44 @@ class _Reader:
         return None, ""
 
     def _read(self, key: Key, entry: Entry) -> Any:
-        text = expand(self._document, self._raw, entry, environment=key.type.is_path).strip()
+        sources: list[Entry] = []
+        text = expand(self._document, self._raw, entry, environment=key.type.is_path, sources=sources).strip()
+        # A list of numbers, such as a size, is one value.
+        gathers = key.is_family or bool(key.type.item and not key.type.item.is_number)
+        judge_repeats(sources, budget=is_budget(key.name, getattr(self._kind, "ROLE", None)), gathers=gathers)
         if key.type.is_path and entry.comment and text and find_path(text + entry.comment, self._document.path):
             mark = entry.comment.lstrip()[0]
             fix = f'put the path in double quotes: {entry.key}="{entry.value}{entry.comment}"'
             raise UnreadableError(f"is cut short at the {mark}, which starts a comment", fix)
-        if key.type.item and len(text.split()) == 1:
-            _refuse_semicolon_list(key, entry)
+        if key.type.item:
+            _refuse_semicolon_list(key.type.item, entry, self._document.path)
         if entry.quoted and key.type.item and '"' not in text and len(text.split()) > 1:
             if key.type.is_path:
                 text = f'"{text}"'
             elif key.type.item is TEXT:
-                _log.warning(
-                    '%s: %s is a list, split at each space; for one item, write ""%s""', entry.place, key.name, text
-                )
+                fix = f'remove the quotes for several, or write ""{shorten(text)}"" for one'
+                raise UnreadableError("is a list, and its quoted value could be one item or several", fix)
         return key.type.read(text, self._document.path)
 
     def _unknown(self, entry: Entry) -> None:
         lower = entry.key.lower()
         ignored = getattr(self._kind, "IGNORED_KEYS", ())
         owner = getattr(self._kind, "TYPE", "")
-        if (lower == "type" and owner) or any(fnmatchcase(lower, pattern.lower()) for pattern in ignored):
+        if lower == "type" and owner:
+            try:
+                judge_repeats([entry])
+            except UnreadableError as error:
+                self._report(f"{entry.key} {error.reason}", entry, error.fix)
+            return
+        home = budget_home(entry.key)
+        if not home and any(fnmatchcase(lower, pattern.lower()) for pattern in ignored):
             return
         names = [key.name for key in self._keys]
         guess = did_you_mean(our_name(entry.key, names) or entry.key, names)
         self._excused.update(name for name in names if guess.endswith(f" {name}?"))
         fix = guess or (f"remove it; the keys are {', '.join(names)}" if names else "remove it")
+        if home and not is_budget(entry.key, getattr(self._kind, "ROLE", None)):
+            fix = f"a budget belongs in {home}"
         self._report(f"{owner or 'this section'} has no key {shorten(entry.key)}", entry, fix)
 
     def _translate(self, detail: ErrorDetails) -> None:
@@ -175,17 +184,18 @@ class _Reader:
         self._problems.append(Problem(message, entry.place if entry else self._raw.place, self._raw.name, notes, fix))
 
 
-def _refuse_semicolon_list(key: Key, entry: Entry) -> None:
-    """`0.485;0.456;0.406` would be its first item and a comment. Where that may be meant, it only earns a notice."""
+def _refuse_semicolon_list(item_type: ValueType, entry: Entry, recipe: Path) -> None:
+    """`0.485;0.456;0.406` would be its first item and a comment."""
     items = [item.strip() for item in entry.comment.split(";")[1:] if item.strip()]
     if not entry.comment.startswith(";") or not items or any(len(item.split()) > 1 for item in items):
         return
-    numbers = all(_NUMBER.fullmatch(item) for item in items)
-    reason, fix = "is cut short at the ;, which starts a comment", "separate the items of a list with spaces"
-    if numbers and len(items) > 1:
-        raise UnreadableError(reason, fix)
-    if numbers or key.type.item is TEXT:
-        _log.warning("%s: %s %s; %s", entry.place, key.name, reason, fix)
+    try:
+        for item in items:
+            item_type.read(item.replace(",", ".") if item_type.is_number else item, recipe)
+    except UnreadableError:
+        return
+    fix = "separate the items of a list with spaces, and put a space before a comment"
+    raise UnreadableError("is cut short at the ;, which starts a comment", fix)
 
 
 def _sentence(key: Key, detail: ErrorDetails, reason: str, value: Any) -> str:

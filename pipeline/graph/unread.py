@@ -1,10 +1,11 @@
 """Judges what no node reads. Training leftovers are harmless; a typo that drops a budget is not."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from pipeline.errors import Problem, RecipeError, did_you_mean
+from pipeline.graph.budgets import budget_home
 from pipeline.graph.fields import keys_of
 from pipeline.graph.names import intended_name, role_of
 from pipeline.graph.registry import Role, section_types
@@ -19,6 +20,13 @@ GLOBAL_KEYS = ("DefaultModel", "DefaultDataType", "InsertBatchNormAfterConv", "C
 
 _DATABASE_EDITS = ("database.slicing", "database.filterROIs", "database.sortAndDropLabels")
 _SECTION_KEYS = ("loadmore", "configsection")
+_NAMES_BY_KEYS = {
+    Role.QUANTIZATION: "quantization",
+    Role.CALIBRATION: "calibration",
+    Role.OVERRIDE: "quantization.NAME",
+    Role.VERIFY: "verify.NAME",
+    Role.TARGET: "TENSOR.Target",
+}
 
 
 def named_sections(document: Document, readers: Iterable[RawSection]) -> list[RawSection]:
@@ -46,6 +54,18 @@ def judge_sections(sections: Iterable[RawSection]) -> list[Problem]:
     if ignored:
         _log.warning("ignored, as nothing reads them (training is out of scope): %s", shorten(" ".join(ignored), 400))
     return problems
+
+
+def lost_budgets(document: Document, read: Sequence[RawSection]) -> Iterator[Problem]:
+    """Budgets among a template's parameters, or in a section that is only borrowed from, that nothing reads."""
+    names = {section.name for section in read}
+    lenders = [section for section in document.sections.values() if section.used and section.name not in names]
+    # A parent's budget is either inherited or replaced on purpose.
+    held = {entry.key.lower() for section in read for entry in section.settings()}
+    spare = [each for lender in lenders for each in lender.settings() if not each.used and each.key.lower() not in held]
+    for entry in (*document.unread_parameters, *spare):
+        if home := budget_home(entry.key):
+            yield Problem(f"nothing reads {entry.key} here", entry.place, fix=f"a budget belongs in {home}")
 
 
 def judge_global_keys(document: Document) -> Iterator[Problem]:
@@ -93,10 +113,10 @@ def _home_by_content(section: RawSection) -> str:
         # N2D2's `[onnx:Softmax_def]` and the like hold training settings for the layers of a model.
         if written and written in map(str.lower, section_types(role)) and ":" not in section.name:
             return fix
-    if any(map(section.get, ("MinSqnr", "MaxAccuracyDrop"))):
-        return "a budget belongs in [quantization]"
-    for role in (Role.QUANTIZATION, Role.CALIBRATION):
+    if home := next(filter(None, (budget_home(entry.key) for entry in section.settings())), ""):
+        return f"a budget belongs in {home}"
+    for role, name in _NAMES_BY_KEYS.items():
         ours = {key.name.lower() for kind in section_types(role).values() for key in keys_of(kind)}
         if section.settings() and all(entry.key.lower() in ours for entry in section.settings()):
-            return f"name it [{role}]"
+            return f"name it [{name}]"
     return ""

@@ -43,6 +43,7 @@ class ValueType:
     is_path: bool = False
     item: "ValueType | None" = None
     """For a list, the type of its items."""
+    is_number: bool = False
 
 
 def value_type(annotation: Any) -> ValueType:
@@ -141,7 +142,7 @@ def _path(text: str, recipe: Path) -> Path:
 TEXT = ValueType("text", lambda text, _: text)
 _SCALARS: dict[Any, ValueType] = {
     bool: ValueType("0 or 1", _boolean),
-    int: ValueType("integer", _integer),
-    float: ValueType("number", _real),
+    int: ValueType("integer", _integer, is_number=True),
+    float: ValueType("number", _real, is_number=True),
     Path: ValueType("path", _path, is_path=True),
 }

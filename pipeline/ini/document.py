@@ -22,6 +22,8 @@ class Entry:
     """What followed the value on its line, kept to explain a path that was cut at a `;` or `#`."""
     used: bool = False
     """Whether another value refers to this one."""
+    repeats: "Entry | None" = None
+    """The earlier line of its own section that this one replaces."""
 
 
 @dataclass
@@ -58,6 +60,8 @@ class Document:
     expanded: set[tuple[str, str]] = field(default_factory=set)
     """The values that have been read, by section and key. Reading one again adds nothing to `substitutions`."""
     substitutions: int = 0
+    unread_parameters: list[Entry] = field(default_factory=list)
+    """Keys under a template's header that the template never read."""
 
     def __post_init__(self) -> None:
         self.sections.setdefault(GLOBAL, RawSection(GLOBAL, Place(str(self.path))))

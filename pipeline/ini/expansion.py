@@ -24,14 +24,24 @@ _PARENTHESES = re.compile(r"(\$\(|\(|\))")
 
 
 def expand(
-    document: Document, section: RawSection, entry: Entry, *, environment: bool = False, early: bool = False
+    document: Document,
+    section: RawSection,
+    entry: Entry,
+    *,
+    environment: bool = False,
+    early: bool = False,
+    sources: list[Entry] | None = None,
 ) -> str:
     """The entry's value as `section` sees it.
 
     `environment` lets variables come from the environment too, which is for paths. `early` is for a template's
     parameters, read while the file is still being parsed: what is not known yet stays as it is written.
+    `sources` is given the entries that the value is made from: this one, then its variables and borrowed keys.
     """
-    value = _Expansion(document, section, entry, environment, early).of(entry, entry.key)
+    expansion = _Expansion(document, section, entry, environment, early)
+    value = expansion.of(entry, entry.key)
+    if sources is not None:
+        sources += expansion.sources
     if not early:
         document.expanded.add((section.name, entry.key))
     return value
@@ -98,8 +108,10 @@ class _Expansion:
         self._early = early
         self._trail: list[tuple[Entry, str]] = []
         self._substitutions = 0
+        self.sources: list[Entry] = []
 
     def of(self, entry: Entry, label: str) -> str:
+        self.sources.append(entry)
         with self._inside(entry, label):
             self._spend(len(self._bounded(entry.value)) // _CHARACTERS_A_STEP)
             return self._evaluate(self._substitute(entry.value))

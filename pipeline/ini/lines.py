@@ -1,6 +1,5 @@
 """Joins continued lines and cuts comments off."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,9 +7,8 @@ from dataclasses import dataclass
 from pipeline.errors import Place, Problem, RecipeError
 from pipeline.ini import limits
 
-_log = logging.getLogger(__name__)
-
 _BEFORE_COMMENT = re.compile(r'(?:[^";#]++|"[^"]*+")*+')
+_KEY_OR_HEADER = re.compile(r"\s*+(\$?[A-Za-z_][\w.]*+\s*+=(?!=)|\[[^\[\]]++\]\s*+([;#]|$))")
 _SHOWN_CHARACTERS = 200
 
 
@@ -21,9 +19,11 @@ class Line:
 
 
 def number_lines(text: str, file: str) -> list[Line]:
-    if text.count("\n") > limits.LINES:
+    # An editor may show U+2028 or a vertical tab as a line break, so a comment must end there too.
+    lines = f"{text}\n".splitlines()
+    if len(lines) > limits.LINES + 1:
         raise RecipeError(Problem(f"the file has more than the limit of {limits.LINES:,} lines", Place(file)))
-    return [line_at(line, file, number) for number, line in enumerate(text.split("\n"), start=1)]
+    return [line_at(line, file, number) for number, line in enumerate(lines, start=1)]
 
 
 def line_at(text: str, file: str, number: int) -> Line:
@@ -36,16 +36,34 @@ def shorten(text: str, length: int = 80) -> str:
     return cut if cut.isprintable() else "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in cut)
 
 
-def join_continued(lines: Iterable[Line]) -> Iterator[Line]:
-    """A line that ends in a backslash takes in the next one, and keeps its own place."""
+def group_continued(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    """Each line with those that continue it. A backslash at the end of a comment is only text."""
     held: list[Line] = []
+    open_quote = ""
     for line in lines:
         held.append(line)
-        if not line.text.endswith("\\"):
-            yield _joined(held)
-            held = []
+        rest = split_comment(open_quote + line.text)[1]
+        open_quote = '"' if rest.startswith('"') else ""
+        if not line.text.endswith("\\") or (rest and not open_quote):
+            yield held
+            held, open_quote = [], ""
     if held:
-        yield _joined(held)
+        yield held
+
+
+def joined(lines: list[Line]) -> Line:
+    """One line, in the first one's place."""
+    text, first = "".join(line.text.removesuffix("\\") for line in lines), lines[0].place
+    return Line(text, first) if len(lines) == 1 else line_at(text, first.file, first.line)
+
+
+def swallowed(lines: list[Line]) -> Line | None:
+    """A continuation that reads as a key or header of its own, as after `DataPath=C:\\data\\`."""
+    return next((line for line in lines[1:] if _KEY_OR_HEADER.match(line.text)), None)
+
+
+def has_comment(text: str) -> bool:
+    return split_comment(text)[1].startswith((";", "#"))
 
 
 def split_comment(text: str) -> tuple[str, str]:
@@ -53,12 +71,3 @@ def split_comment(text: str) -> tuple[str, str]:
     match = _BEFORE_COMMENT.match(text)
     assert match
     return text[: match.end()], text[match.end() :]
-
-
-def _joined(lines: list[Line]) -> Line:
-    if len(lines) == 1:
-        return Line(lines[0].text.removesuffix("\\"), lines[0].place)
-    if split_comment(lines[0].text)[1].startswith((";", "#")) and split_comment(lines[1].text)[0].strip():
-        _log.warning("%s: this comment ends in a backslash, so it swallows the next line", lines[0].place)
-    first = lines[0].place
-    return line_at("".join(line.text.removesuffix("\\") for line in lines), first.file, first.line)

@@ -1,6 +1,5 @@
 """Reads a recipe's text into sections. Values stay unexpanded until something reads them."""
 
-import logging
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,11 +9,9 @@ from pipeline.errors import DataError, Place, Problem, RecipeError, did_you_mean
 from pipeline.ini import limits
 from pipeline.ini.document import GLOBAL, Document, Entry, RawSection
 from pipeline.ini.expansion import expand
-from pipeline.ini.lines import Line, join_continued, number_lines, shorten, split_comment
+from pipeline.ini.lines import Line, group_continued, joined, number_lines, shorten, split_comment, swallowed
 from pipeline.ini.template import Templates
 from pipeline.textfile import read_text
-
-_log = logging.getLogger(__name__)
 
 _QUOTED_HEADER = re.compile(r'\["([^"]*)"\](.*)')
 _CURLY_QUOTES = "\N{LEFT DOUBLE QUOTATION MARK}\N{DOUBLE LOW-9 QUOTATION MARK}"
@@ -57,6 +54,8 @@ class _File:
     """The template that `section` holds the parameters of."""
     variables: list[Entry] = field(default_factory=list)
     """Those above a template's first header, which all of its sections see."""
+    inherited: set[int] = field(default_factory=set)
+    """The ids of the entries that `section` started with, which its own keys are meant to replace."""
 
 
 class _Parser:
@@ -70,7 +69,11 @@ class _Parser:
         self._headers = 0
 
     def read(self, lines: Iterable[Line], file: _File) -> None:
-        for line in join_continued(lines):
+        for group in group_continued(lines):
+            line = joined(group)
+            if lost := swallowed(group):
+                message = f"this line ends in a backslash, so it takes in line {lost.place.line}: {lost.place.text}"
+                self._report(message, group[0].place, "remove the backslash, or write the value on one line")
             code, comment = split_comment(line.text.translate(_INVISIBLE))
             if comment.startswith('"'):
                 self._report('a " has no partner', line.place, "close the quote, or remove it")
@@ -127,6 +130,7 @@ class _Parser:
         self._count(section.place, entries=len(file.variables))
         for entry in entries:
             section.put(entry)
+        file.inherited = set(map(id, entries))
 
     def _key(self, code: str, comment: str, place: Place, file: _File) -> None:
         key, equals, written = code.partition("=")
@@ -146,12 +150,17 @@ class _Parser:
     def _store(self, entry: Entry, file: _File) -> None:
         if file.parent is not None and not file.section.name:
             if entry.key.startswith("$"):
+                entry.repeats = file.section.get(entry.key)
+                file.section.put(entry)
                 file.variables.append(entry)
                 return
             self._header(f"[{file.parent}]", entry.place, file)
-        old, header = file.section.get(entry.key), file.section.place
-        if old and old.place.file == header.file and old.place.line > header.line:
-            _log.warning("%s: %s is set again; this replaces line %d", entry.place, shorten(entry.key), old.place.line)
+        if (old := file.section.get(entry.key)) and id(old) not in file.inherited:
+            entry.repeats = old
+            # What a parameter becomes is out of sight once it is rendered, and it may be a budget.
+            if file.template and old.value != entry.value:
+                message = f"the parameter {shorten(entry.key)} is set twice: first at {old.place}"
+                self._report(message, entry.place, "remove one of them")
         file.section.put(entry)
 
     def _finish_template(self, file: _File) -> None:
@@ -164,7 +173,8 @@ class _Parser:
             entry.used = True
             parameters[written.key] = expand(self.document, header, entry, early=True)
         name = expand(self.document, header, Entry("@", template, header.place), environment=True)
-        with self._templates.rendered(name, parameters, header.place) as lines:
+        with self._templates.rendered(name, parameters, header.place) as (lines, read):
+            self.document.unread_parameters += [entry for entry in header.settings() if entry.key not in read]
             self.read(lines, _File(RawSection(GLOBAL, header.place), parent=header.name))
 
     def _count(self, place: Place, headers: int = 0, entries: int = 0) -> None:

@@ -4,13 +4,14 @@ import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import NoReturn
 
 from pipeline.errors import DataError, Place, Problem, RecipeError, did_you_mean
 from pipeline.ini import limits
-from pipeline.ini.lines import Line, line_at, number_lines, shorten
+from pipeline.ini.lines import Line, has_comment, line_at, number_lines, shorten
 from pipeline.ini.paths import resolve_path
 from pipeline.textfile import read_text
 
@@ -34,6 +35,7 @@ class _Part:
 @dataclass(frozen=True)
 class _Scope:
     parameters: ChainMap[str, str]
+    read: set[str]
     item: str = ""
     """`A[1]` inside the second round of `{% block A %}`."""
 
@@ -52,10 +54,14 @@ class Templates:
         self._characters = 0
 
     @contextmanager
-    def rendered(self, name: str, parameters: Mapping[str, str], place: Place) -> Iterator[list[Line]]:
-        """The template's lines, placed in its own file. While the context lasts, using it again is recursion."""
+    def rendered(self, name: str, parameters: Mapping[str, str], place: Place) -> Iterator[tuple[list[Line], set[str]]]:
+        """The template's lines, placed in its own file, and the parameters whose values it read.
+
+        While the context lasts, using it again is recursion.
+        """
+        scope = _Scope(ChainMap(dict(parameters)), set())
         with self._opened(name, place) as parts:
-            yield _as_lines(self._render(parts, _Scope(ChainMap(dict(parameters)))))
+            yield _as_lines(self._render(parts, scope)), scope.read
 
     @contextmanager
     def _opened(self, name: str, place: Place) -> Iterator[list[_Part]]:
@@ -111,7 +117,7 @@ class Templates:
         count = _integer(part.argument, part, scope)
         self._spend(part.place, steps=max(count, 0))
         rounds = (
-            _Scope(scope.parameters.new_child({"#": str(index)}), f"{scope.key(part.argument)}[{index}]")
+            _Scope(scope.parameters.new_child({"#": str(index)}), scope.read, f"{scope.key(part.argument)}[{index}]")
             for index in range(count)
         )
         return [piece for inner in rounds for piece in self._render(part.body, inner)]
@@ -126,7 +132,7 @@ class Templates:
         bounds = [_integer(bound.strip(), part, scope) for bound in match.groups()[1:] if bound is not None]
         start, stop = [0, *bounds][-2:]
         self._spend(part.place, steps=max(stop - start, 0))
-        rounds = (_Scope(scope.parameters.new_child({name: str(index)}), scope.item) for index in range(start, stop))
+        rounds = (replace(scope, parameters=scope.parameters.new_child({name: str(i)})) for i in range(start, stop))
         return [piece for inner in rounds for piece in self._render(part.body, inner)]
 
     def _if(self, part: _Part, scope: _Scope) -> list[Line]:
@@ -184,7 +190,9 @@ def _parse(lines: list[Line]) -> list[_Part]:
 def _tokens(lines: list[Line]) -> Iterator[_Part]:
     tags = (*_OPENERS, *(f"end{opener}" for opener in _OPENERS), "else", "include")
     for line in lines:
-        for index, token in enumerate(_TAG.split(line.text if line is lines[-1] else line.text + "\n")):
+        # What follows an include goes on from the included file's last line, unless a comment would hide it.
+        is_open = line is lines[-1] and not has_comment(_TAG.sub("", line.text))
+        for index, token in enumerate(_TAG.split(line.text if is_open else line.text + "\n")):
             if index % 2 == 0:
                 yield _Part("text", token, line.place)
             elif token.startswith("{{"):
@@ -201,6 +209,8 @@ def _as_lines(pieces: list[Line]) -> list[Line]:
     rows: list[list[Line]] = [[]]
     for piece in pieces:
         first, *others = piece.text.split("\n")
+        if _would_hide(rows[-1], piece):
+            rows.append([])
         rows[-1].append(Line(first, piece.place))
         rows += [[Line(text, piece.place)] for text in others]
     places = [next((piece.place for piece in row if piece.text.strip()), row[0].place) for row in rows if row]
@@ -208,11 +218,20 @@ def _as_lines(pieces: list[Line]) -> list[Line]:
     return [line_at(text, place.file, place.line) for text, place in zip(texts, places, strict=True)]
 
 
+def _would_hide(row: list[Line], piece: Line) -> bool:
+    """Whether a comment would run on into text that is not behind it in the template, as a tag took its line end."""
+    if not row or row[-1].place.file != piece.place.file or row[-1].place.line == piece.place.line:
+        return False
+    last_line = list(takewhile(lambda each: each.place == row[-1].place, reversed(row)))
+    return has_comment("".join(each.text for each in reversed(last_line)))
+
+
 def _parameter(name: str, part: _Part, scope: _Scope) -> str:
     key = scope.key(name)
     if key not in scope.parameters:
         fix = did_you_mean(key, scope.parameters) or f"add {shorten(key)}=... under the header that uses this template"
         _fail(f"the template parameter {shorten(key)} is not defined", part.place, fix)
+    scope.read.add(key)
     return scope.parameters[key]
 
 

@@ -133,15 +133,17 @@ def test_a_path_cut_at_a_comment_sign_is_never_taken_for_another(tmp_path, name)
     assert read("Width=1\nDataPath=take;a comment", tmp_path / "r.ini").data_path == tmp_path / "take"
 
 
-@pytest.mark.parametrize("values", ["0.485;0.456;0.406", "1; 2; -3e2;"])
-def test_numbers_with_semicolons_between_are_refused(values):
-    assert "cut short at the ;" in problems(f"Width=1\nValues={values}")[0].message
-
-
 @pytest.mark.parametrize(
-    ("line", "warned"),
-    [("Values=1;2", True), ("Names=wav;flac", True), ("Values=1 ;2;3", False), ("Values=1;mean", False)],
+    "line", ["Values=0.485;0.456;0.406", "Values=1; 2; -3e2;", "Values=1;0,5", "Values=1 2;3", "Names=wav;flac"]
 )
-def test_a_comment_that_may_be_a_list_item_earns_a_notice(caplog, line, warned):
-    read(f"Width=1\n{line}")
-    assert ("cut short at the ;" in caplog.text) == warned
+def test_items_with_semicolons_between_are_refused(line):
+    assert "cut short at the ;" in problems(f"Width=1\n{line}")[0].message
+
+
+@pytest.mark.parametrize("line", ["Values=1 ;2;3", "Values=1;mean", "Values=1;2 was too much"])
+def test_a_comment_that_cannot_be_a_list_item_is_a_comment(line):
+    assert read(f"Width=1\n{line}").values == (1,)
+
+
+def test_a_quoted_list_that_may_be_one_name_is_refused():
+    assert '""*/old takes""' in problems('Width=1\nNames="*/old takes"')[0].fix

@@ -18,6 +18,7 @@ from tests.ini.reading import refusal, values
         ('K=a ; an odd " in a comment', "a"),
         ('K="a b" "c d"', '"a b" "c d"'),
         ("K=a \\\n  b\\\nc", "a   bc"),
+        ('K="a ;\\\nb"', "a ;b"),
         ("K=", ""),
         ("K=1\nk=2", "2"),
     ],
@@ -44,10 +45,28 @@ def test_the_first_parent_wins_and_own_keys_win_over_all(caplog):
     assert not caplog.messages
 
 
-def test_a_repeated_key_and_a_swallowed_line_are_warned_of(caplog):
-    assert values("[s]\nK=1\nK=2\n; see C:\\data\\\nLost=1") == {"s.K": "2"}
-    assert "r.ini:3: K is set again; this replaces line 2" in caplog.messages[0]
-    assert "r.ini:4: this comment ends in a backslash" in caplog.messages[1]
+@pytest.mark.parametrize(
+    "comment",
+    ["; see C:\\data\\", "  # \\", "A=1 ; C:\\", 'A="a;b"#\\', "A=1 \\\n 2 ; C:\\", '; an odd " \\', "[t] ;\\"],
+)
+def test_a_comment_ends_with_its_line(comment):
+    assert list(values(f"[s]\n{comment}\nK=2").values())[-1] == "2"
+
+
+@pytest.mark.parametrize("line_break", ["\N{LINE SEPARATOR}", "\N{PARAGRAPH SEPARATOR}", "\v", "\x85"])
+def test_a_comment_ends_at_whatever_an_editor_shows_as_a_line_break(line_break):
+    assert values(f"[s]\n; note{line_break}K=2") == {"s.K": "2"}
+
+
+@pytest.mark.parametrize("following", ["MinSqnr=30", "  Kernel.Mat = 1", "$V=1", "[quantization]", "[q] ; note"])
+def test_a_folders_backslash_swallows_no_key_or_header(following):
+    assert "r.ini:2: this line ends in a backslash, so it takes in line 3" in str(
+        refusal(f"[s]\nP=C:\\a\\\n{following}")
+    )
+
+
+def test_a_continuation_may_borrow_or_compare():
+    assert values("[a]\nX=1\n[s]\nK=\\\n[a]X\nL=$(2 if\\\n pi==3 else 4)") == {"a.X": "1", "s.K": "1", "s.L": "4"}
 
 
 def test_all_syntax_errors_come_at_once():

@@ -43,6 +43,25 @@ def test_each_use_has_its_own_variables_and_keeps_its_place_in_the_order(recipe)
     assert list(found.items()) == [("x.a.K", "1"), ("x.in.K", "i"), ("y.a.K", "2"), ("y.in.K", "i")]
 
 
+@pytest.mark.parametrize(
+    "template",
+    [
+        "; C:\\\nK=2",
+        "; {{DIR}}\nK=2",
+        "; note {% if N exists %}\nL=1\n{% endif %}K=2",
+        "{% include part.tpl %}K=2",
+        "K=2\n; {% include key.tpl %}",
+    ],
+)
+def test_a_comment_in_a_template_hides_its_own_line_and_no_other(recipe, template):
+    path = recipe(t=f"[s]\n{template}", part="; no line end", key="L=1")
+    assert values('[a@t.tpl]\nDIR="C:\\"', path) == {"s.K": "2"}
+
+
+def test_a_parameter_cannot_have_two_values(recipe):
+    assert "r.ini:3: the parameter N is set twice" in str(refusal("[a@t.tpl]\nN=1\nN=2", recipe(t="")))
+
+
 def test_a_rendered_line_is_placed_in_the_template(recipe):
     path = recipe(t="{% for I in range(2) %}\n[s{{I}}]\n\nWidth={{I}}\n{% endfor %}")
     place = parse_text("[a@t.tpl]", path).sections["s1"].get("Width").place
