@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pipeline.graph.registry import section
 
 __all__ = ["CheckResult", "QuantiniError", "Recipe", "RunResult", "check", "load_recipe", "run", "section"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These libraries phone home on import unless told not to beforehand. Child processes inherit the settings.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -61,6 +61,7 @@ def _command(
     flags.warn()
 
     from pipeline.cli.run import run_and_show
+    from pipeline.engine.default_folder import default_folder
     from pipeline.engine.options import Options
     from pipeline.engine.recipe import load_recipe
 
@@ -69,7 +70,8 @@ def _command(
     origins = {key: flag for key, _, flag in settings}
     recipe = load_recipe(flags.recipe, keys, plugins, default_export=False, origins=origins)
     # A run's own files stay out of the working directory, where requirements.txt is likely to be the user's.
-    out = Path(flags.folder) if flags.calib_only else Path("runs", f"{recipe.name}-{flags.folder or 'test'}")
+    own = default_folder(recipe.path, f"-{flags.folder or 'test'}")
+    out = Path(flags.folder) if flags.calib_only else click.get_current_context().with_resource(own)
     status = run_and_show(recipe, Options(out=out, jobs=jobs, cache=not no_cache, allow_commands=allow_commands))
     if flags.export and not flags.calib_only:
         _copy_export(out, flags.export_name, Path(flags.folder))

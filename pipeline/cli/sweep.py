@@ -8,6 +8,7 @@ import click
 
 from pipeline.cli.console import show_progress
 from pipeline.cli.options import allow_commands_option, debug_option, plugin_option, recipe_argument, set_option
+from pipeline.engine.default_folder import default_folder
 from pipeline.engine.sweep.run import SweepOptions, run_sweep
 from pipeline.report.sweep import summary, write_sweep
 
@@ -59,7 +60,7 @@ def command(
     if timeout is not None and math.isnan(timeout):
         raise click.BadParameter("it is not a number", param_hint="--timeout")
     options = SweepOptions(
-        out=out or Path("runs", f"{recipe.stem}-sweep"),
+        out=out or click.get_current_context().with_resource(default_folder(recipe, "-sweep")),
         worker="pipeline.report.sweep_worker",
         vary=vary,
         overrides=overrides,

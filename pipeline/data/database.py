@@ -68,6 +68,8 @@ class BaseDatabase(Section):
     """What an unusable file does: stop the run, or be skipped and listed."""
     test_samples: Annotated[int, Field(ge=-1)] = -1
     """Keep only this many of the Test set, spread over the labels, for a quick look; -1 keeps all."""
+    private: bool = False
+    """Keep every sample out of the results: the report, `exports.zip`, vendors' input files and reproducers."""
     load_in_memory: bool = False
     """Accepted for N2D2's recipes. Data is always read as it is needed."""
 

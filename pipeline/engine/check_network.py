@@ -134,7 +134,9 @@ def _bind(node: Node[Any], wiring: Wiring, data: Data, faults: Faults) -> tuple[
     stimuli = data.stimuli
     framing = next(filter(None, (piece.stream.framing for piece in wiring.pieces.values())), None)
     rate = stimuli.specs[0].sample_rate if stimuli else None
-    site = Site(node.name, port.tensor, spec, data.labels or (), rate, framing, _UsedItems(stimuli) if stimuli else ())
+    parts = wiring.piece(port.cell).sizes.anatomy.parts(port.tensor, spec.shape)
+    items = _UsedItems(stimuli) if stimuli else ()
+    site = Site(node.name, port.tensor, spec, data.labels or (), rate, framing, items, parts)
     # With the data at fault, a Target's remarks on it, such as that it has no labels, would mislead.
     with silenced("pipeline.targets") if stimuli is None else nullcontext():
         return (port, Bound(target, site)) if faults.passes(node, lambda: target.check(site)) else None

@@ -81,6 +81,7 @@ def check_results(
         recipe=recipe,
         stimuli=data.stimuli,
         network=composition.network,
+        model_hashes=composition.hashes,
         stream=composition.stream,
         inputs=composition.feeds,
         targets=model.targets,
@@ -115,8 +116,9 @@ def check_exports(data: Data, model: Model, settings: Settings, faults: Faults) 
 
 
 def _panel(model: Model, settings: Settings) -> Panel:
-    outputs = model.composition.stream.scored(model.composition.network.outputs)
-    return Panel(outputs, model.targets, settings.quantization.min_sqnr, settings.quantization.max_accuracy_drop)
+    network, budgets = model.composition.network, settings.quantization
+    outputs = model.composition.stream.scored(network.outputs)
+    return Panel(outputs, model.targets, budgets.min_sqnr, budgets.max_accuracy_drop, network.parts)
 
 
 def _context(data: Data, model: Model, panel: Panel) -> Context:

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pipeline.graph.registry import Role
+
 if TYPE_CHECKING:
     from pipeline.data.stimuli import Stimuli
     from pipeline.engine.recipe import Recipe
@@ -27,6 +29,8 @@ class Checked:
     recipe: Recipe
     stimuli: Stimuli
     network: Network
+    model_hashes: Mapping[str, str]
+    """By section, the SHA-256 of the very bytes that each model was read from."""
     stream: Stream
     """How the network is fed. For a model that does not stream, it passes samples through."""
     inputs: tuple[Feed, ...]
@@ -51,6 +55,11 @@ class Checked:
     @property
     def graph(self) -> Graph:
         return self.recipe.graph
+
+    @property
+    def private(self) -> bool:
+        """Whether no sample may be written to the results."""
+        return any(node.config.private for node in self.graph.of(Role.DATABASE))
 
     def feeds(self, arrays: Sequence[Array]) -> Tensors:
         """A stimulus from `Stimuli.load` as the model's data inputs; for a streaming model, a whole recording."""

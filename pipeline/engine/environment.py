@@ -10,11 +10,10 @@ from pathlib import Path
 
 import pipeline
 from pipeline.engine.digest import digest, file_digest
+from pipeline.engine.origin import code_hash, source_url
 from pipeline.graph.registry import Role, section_types
 
-_PACKAGE = Path(pipeline.__file__).parent
 _OPTIONAL = ("ncnn", "openvino", "pnnx", "tract")
-_NOT_CODE = {"__pycache__", "example"}
 
 
 def code_digest() -> str:
@@ -49,9 +48,19 @@ def optional_versions() -> dict[str, str]:
     return found
 
 
+def origin() -> dict[str, str]:
+    return {"quantini code": code_hash(), "quantini source": source_url()}
+
+
 def requirements() -> str:
-    pins = (f"{name}=={version}\n" for name, version in versions().items() if name != "python")
-    return f"# Python {platform.python_version()} on {platform.system()} {platform.machine()}\n" + "".join(pins)
+    """For `pip install -r`. Quantini goes by its URL: an index that knows the name would have someone else's code."""
+    lines = [
+        f"# Python {platform.python_version()} on {platform.system()} {platform.machine()}",
+        f"# Quantini {pipeline.__version__}, whose code has the hash {code_hash()}",
+        f"quantini @ {source_url()}" if source_url() else "# Its source is unknown: install it from your own copy.",
+        *(f"{name}=={version}" for name, version in versions().items() if name not in ("python", "quantini")),
+    ]
+    return "".join(f"{line}\n" for line in lines)
 
 
 @cache
@@ -69,12 +78,7 @@ def cpu_features() -> tuple[str, ...]:
 
 @cache
 def _own_digest() -> str:
-    return digest(_code_in(_PACKAGE), versions(), platform.machine(), cpu_features())
-
-
-def _code_in(folder: Path) -> dict[str, object]:
-    paths = sorted(path for path in folder.iterdir() if path.name not in _NOT_CODE)
-    return {path.name: _code_in(path) if path.is_dir() else path for path in paths}
+    return digest(code_hash(), versions(), platform.machine(), cpu_features())
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -33,7 +34,9 @@ class Export:
         self.folder = export_folder(staging, name)
         self._job, self._planning, self._cleanup = job, planning, cleanup
         task = job.scheduler.task
-        self._files = task("export", planning.task, self.exporter, job.checked.context, compute=self._write)
+        self._files = task(
+            "export", planning.task, self.exporter, job.checked.context, job.checked.private, compute=self._write
+        )
         self.key = job.scheduler.key("loaded", self._files, _tools())
         """Stands for the export as this machine builds and runs it."""
         self._assessment = task("assessment", self.key, job.scored.key, compute=self._assess)
@@ -92,6 +95,7 @@ class Export:
 
 def _tools() -> list[object]:
     """Changes when a compiler or a runtime is installed, removed or replaced."""
-    programs = (Path(found).stat() for found in map(shutil.which, _TOOLS) if found)
+    names = (*_TOOLS, *shlex.split(os.environ.get("CC", "")))
+    programs = (Path(found).stat() for found in map(shutil.which, names) if found)
     variables = [os.environ.get(name) for name in _TOOL_VARIABLES]
     return [variables, [(each.st_size, each.st_mtime_ns) for each in programs], optional_versions()]

@@ -1,4 +1,4 @@
-"""Turns scores into verdicts: budgets met or missed, and warnings where no budget stands guard."""
+"""Turns scores into verdicts: budgets met or missed, and the floor where no budget stands guard."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -6,9 +6,10 @@ from pipeline.engine.result import Budget
 from pipeline.quant.request import Capabilities
 from pipeline.targets.base import Json
 from pipeline.targets.budget import Verdict
+from pipeline.targets.classification import misordered
+from pipeline.targets.floor import symptoms
+from pipeline.targets.mapping import listing
 
-_POOR_SQNR_DB = 15.0
-_POOR_DROP_POINTS = 3.0
 _NEAR_CHANCE = 0.1
 """The share of the way from chance to a perfect score."""
 _ENOUGH_TO_TELL = 10
@@ -21,11 +22,11 @@ def budgets_of(export: str, data: str, verdicts: Sequence[Verdict]) -> list[Budg
 
 def misses(export: str, scoring_set: str, calibration: Sequence[Verdict], scored: Sequence[Verdict]) -> list[str]:
     """`calibration` is empty where the scored samples are the calibration samples."""
-    held = {(each.key, each.subject) for each in calibration if each.met}
+    missed = {each.key for each in calibration if not each.met}
     failures = [f"{export}, on the calibration data: {each}" for each in calibration if not each.met]
     for each in scored:
         if not each.met:
-            unlucky = (each.key, each.subject) in held
+            unlucky = calibration and each.key not in missed
             advice = "; it held on the calibration data, so calibrate on more samples, or ones more like these"
             failures.append(f"{export}, on {scoring_set}: {each}{advice if unlucky else ''}")
     return failures
@@ -44,16 +45,32 @@ def out_of_reach(restrictions: Mapping[str, Capabilities], pinned: Sequence[str]
     )
 
 
-def poor_result(export: str, scores: Json, worst_layers: Sequence[str]) -> str:
-    """A warning if the export is far from the float model; else nothing."""
-    symptoms = list(_symptoms(scores))
-    if not symptoms:
-        return ""
-    lines = [f"POOR ACCURACY in export {export}: {'; '.join(symptoms)}"]
+def under_the_floor(export: str, scores: Json, worst_layers: Sequence[str]) -> list[str]:
+    """A failure if the export is far from the float model."""
+    found = list(symptoms(scores))
+    if not found:
+        return []
+    lines = [f"POOR ACCURACY in export {export}: {'; '.join(found)}"]
     if worst_layers:
         lines.append(f"the layers that cost most: {', '.join(worst_layers[:_WORST_LAYERS])}")
-    lines.append("fix: set MinSqnr or MaxAccuracyDrop in [quantization], and as few layers as needed are lifted")
-    return "\n  ".join(lines)
+    lines.append(
+        "fix: set MinSqnr or MaxAccuracyDrop in [quantization] to what you need, and as few layers as that takes are "
+        "lifted; a low budget accepts this result"
+    )
+    return ["\n  ".join(lines)]
+
+
+def wrong_labels(section: str, result: Json) -> list[str]:
+    """A failure if the float model shows that the labels are not in the order of its outputs."""
+    moved = misordered(result)
+    if not moved:
+        return []
+    lines = listing([f"`{label} {index}`" for label, index in moved.items()])
+    return [
+        f"[{section}] the labels are not in the order of the model's outputs: the float model is right on only "
+        f"{result['float']['top1']:.1f}%, and gives each label's samples an output of their own"
+        f"\n  fix: give the Target a LabelsMapping file; by the float model, it has the lines {lines}"
+    ]
 
 
 def near_chance(targets: Mapping[str, Json]) -> Iterator[str]:
@@ -70,15 +87,3 @@ def near_chance(targets: Mapping[str, Json]) -> Iterator[str]:
                 "\n  fix: compare the steps and labels that `quantini check` shows with the training code; "
                 "LabelsMapping reorders labels"
             )
-
-
-def _symptoms(scores: Json) -> Iterator[str]:
-    for name, output in scores["outputs"].items():
-        if output["broken_samples"]:
-            yield f"output {name} is not finite, or has the wrong size, for {output['broken_samples']} samples"
-        elif not output["integer"] and output["sqnr_db"] is not None and output["sqnr_db"] < _POOR_SQNR_DB:
-            yield f"output {name} has an SQNR of {output['sqnr_db']:.1f} dB"
-    for section, result in scores["targets"].items():
-        drop, error = (result["comparison"].get(key) or 0 for key in ("accuracy_drop", "accuracy_drop_error"))
-        if drop > max(_POOR_DROP_POINTS, 2 * error):
-            yield f"[{section}] loses {drop:.1f} points"

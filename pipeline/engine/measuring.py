@@ -10,7 +10,7 @@ from pipeline.engine.checked import Checked
 from pipeline.engine.exporting import Export
 from pipeline.engine.formats import plain
 from pipeline.engine.job import Job
-from pipeline.engine.judgement import budgets_of, misses, near_chance, out_of_reach, poor_result
+from pipeline.engine.judgement import budgets_of, misses, near_chance, out_of_reach, under_the_floor, wrong_labels
 from pipeline.engine.kernels import saturation_notice, without_integer_kernels
 from pipeline.engine.latency import Latency, cpu_name, measure, slower_notice
 from pipeline.engine.options import Timing
@@ -62,6 +62,9 @@ def measure_all(
         contestants.append(_PlanInOnnxRuntime(job, planning))
     scores = score(job, job.scored, contestants)
     budgets, failures = _judge(job, contestants, scores)
+    for name, result in () if job.panel.has_budget else scores.items():
+        failures += under_the_floor(name, result, planning.findings.worst_layers)
+    failures += _label_failures(job, scores)
     _warn(job, planning, scores)
     latency = _latency(job, planning, runnable, timing)
     verified = _verify(job, planning, exports, staging)
@@ -115,10 +118,21 @@ def _judge(job: Job, contestants: list[Contestant], scores: Mapping[str, Json]) 
     return budgets, failures
 
 
+def _label_failures(job: Job, scores: Mapping[str, Json]) -> list[str]:
+    """Wrong labels fail the run where something rests on them. A mapping is the user's own word."""
+    shipped = any(node.config.SHIPS_LABELS for node in job.checked.exports.values())
+    unmapped = [each.site.section for each in job.panel.targets if not getattr(each.target, "labels_mapping", None)]
+    results = {name: each for result in scores.values() for name, each in result["targets"].items() if name in unmapped}
+    found = [failure for section, result in results.items() for failure in wrong_labels(section, result)]
+    if shipped or job.panel.max_accuracy_drop is not None:
+        return found
+    for warning in found:
+        logger.warning(warning)
+    return []
+
+
 def _warn(job: Job, planning: Planning, scores: Mapping[str, Json]) -> None:
     warnings = [warning for result in scores.values() for warning in near_chance(result["targets"])]
-    if not job.panel.has_budget:
-        warnings += [poor_result(name, result, planning.findings.worst_layers) for name, result in scores.items()]
     if not planning.findings.budget_reachable:
         warnings.append(_out_of_reach(job.checked))
     if planning.findings.int8_layers and job.checked.capabilities.host_kernels:
@@ -160,7 +174,7 @@ def _latency(job: Job, planning: Planning, exports: Mapping[str, Export], timing
         }
         reference = Session(network.model) if network.probes else job.float_model
         loaded = {FLOAT: reference} | {name: runner for name, runner in runners.items() if runner}
-        times = {name: asdict(each) for name, each in measure(loaded, planning.context.examples[0]).items()}
+        times = {name: asdict(each) for name, each in measure(loaded, planning.examples[0]).items()}
         return Product({"times": times, "without_kernels": without_integer_kernels(planning.plan)})
 
     if timing is Timing.NONE:
@@ -182,7 +196,9 @@ def _verify(job: Job, planning: Planning, exports: Mapping[str, Export], staging
     from pipeline.verify.run import verify
 
     exporters = {name: export.exporter for name, export in exports.items()}
-    on_these = partial(verify, progress=job.scheduler.progress, directory=job.checked.recipe.path.parent)
+    on_these = partial(
+        verify, progress=job.scheduler.progress, directory=job.checked.recipe.path.parent, private=job.checked.private
+    )
     verified = {}
     for name, node in job.checked.verifies.items():
         verified[name] = on_these(node.config, planning.plan, exporters, staging, job.calibration_inferences, name=name)

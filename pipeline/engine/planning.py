@@ -41,10 +41,15 @@ class Planning:
         return from_json(Findings, self.task.product.facts["findings"], "the quantizer's findings")
 
     @cached_property
-    def context(self) -> Context:
+    def examples(self) -> list[Tensors]:
         scheduler = self._job.scheduler
-        examples = scheduler.samples(scheduler.key("examples", self.samples_key), self._pick_examples)
-        return replace(self._job.checked.context, examples=tuple(examples))
+        return scheduler.samples(scheduler.key("examples", self.samples_key), self._pick_examples)
+
+    @cached_property
+    def context(self) -> Context:
+        checked = self._job.checked
+        wanted = not checked.private and any(node.config.SHIPS_SAMPLES for node in checked.exports.values())
+        return replace(checked.context, examples=tuple(self.examples) if wanted else ())
 
     def store(self, staging: Staging) -> None:
         staging.write(PLAN_FILE, self.task.product.files[PLAN_FILE], self.task.product.facts["sha256"])

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.engine.checked import Checked
-from pipeline.engine.digest import file_digest
-from pipeline.engine.environment import cpu_features, optional_versions, versions
+from pipeline.engine.environment import cpu_features, optional_versions, origin, versions
 from pipeline.engine.formats import plain
 from pipeline.engine.job import Job
 from pipeline.engine.latency import cpu_name
@@ -18,7 +17,7 @@ from pipeline.graph.registry import Role
 
 def manifest_of(job: Job, outputs: Mapping[str, str]) -> Manifest:
     checked, data = job.checked, data_summary(job)
-    cells = {f"[{section}]": file_digest(path) for section, path in model_files(checked).items()}
+    cells = {f"[{section}]": sha256 for section, sha256 in checked.model_hashes.items()}
     plugins = {f"plug-in {each.name}": each.fingerprint for each in checked.recipe.plugins}
     return Manifest(
         recipe=plain(checked.graph.resolved()),
@@ -32,7 +31,7 @@ def manifest_of(job: Job, outputs: Mapping[str, str]) -> Manifest:
             _hashes(job.scored),
         ),
         outputs=outputs,
-        versions=versions() | optional_versions() | plugins,
+        versions=versions() | origin() | optional_versions() | plugins,
         cpu={"name": cpu_name(), "machine": platform.machine(), "features": list(cpu_features())},
     )
 

@@ -7,11 +7,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 from pipeline.engine.cache import Cache
+from pipeline.engine.default_folder import default_folder
 from pipeline.engine.environment import requirements
 from pipeline.engine.exhibits import exhibits
 from pipeline.engine.exporting import Export
@@ -47,7 +49,7 @@ def run_recipe(recipe: Recipe, options: Options) -> RunResult:
     locked = read_manifest(options.locked) if options.locked else None
     with _ONE_RUN_AT_A_TIME, _one_thread_each(), recorded_notices() as notices, ExitStack() as cleanup:
         job = checked_job(recipe, _scheduler(recipe, options, cleanup), options.allow_commands)
-        folder = _destination(recipe, options, locked)
+        folder = _destination(job, options, locked, cleanup)
         check_destination(job.checked, folder, _OWN_FILES)
         target = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")))
         with staged(target, [f"verify.{name}" for name in job.checked.verifies]) as staging:
@@ -82,15 +84,26 @@ def _scheduler(recipe: Recipe, options: Options, cleanup: ExitStack) -> Schedule
     return Scheduler(cache, options.jobs or available_cores(), options.progress, recipe.plugins)
 
 
-def _destination(recipe: Recipe, options: Options, locked: Manifest | None) -> Path | None:
+def _destination(job: Job, options: Options, locked: Manifest | None, cleanup: ExitStack) -> Path | None:
     """None where the results would replace the run that is being checked, even through a copy of its manifest."""
-    folder = options.out or Path("runs", recipe.name)
+    own = default_folder(job.checked.recipe.path, related=partial(_is_related, job))
+    folder = options.out or cleanup.enter_context(own)
     if options.locked and folder.is_dir():
         if folder.samefile(options.locked if options.locked.is_dir() else options.locked.resolve().parent):
             return None
         with suppress(DataError):
             return None if read_manifest(folder) == locked else folder
     return folder
+
+
+def _is_related(job: Job, folder: Path) -> bool:
+    """Whether the folder holds no run, or one that has a model or calibration data in common with this one."""
+    try:
+        earlier = read_manifest(folder)
+    except DataError:
+        return True
+    hashes = {*job.checked.model_hashes.values(), *job.calibration.fingerprints}
+    return not hashes.isdisjoint([*earlier.model.values(), *earlier.data.calibration.values()])
 
 
 def _against_lock(result: RunResult, locked: Manifest | None, manifest: Manifest) -> RunResult:
@@ -104,10 +117,11 @@ def _against_lock(result: RunResult, locked: Manifest | None, manifest: Manifest
 
 def _report(job: Job, result: RunResult, render: Callable[[RunResult], str]) -> bytes | memoryview:
     def draw() -> Product:
-        page = render(replace(result, exhibits=exhibits(job, result)))
+        page = render(without_clips(result) if private else replace(result, exhibits=exhibits(job, result)))
         return Product(files={_REPORT_FILE: page.encode(errors="backslashreplace")})
 
-    shown = json_bytes(result.to_json()), job.scored.labelled_key
+    private = job.checked.private
+    shown = json_bytes(result.to_json()), job.scored.labelled_key, private
     return job.scheduler.task("report", shown, compute=draw).product.files[_REPORT_FILE]
 
 

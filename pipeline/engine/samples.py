@@ -123,10 +123,12 @@ class Deferred(_TensorSequence):
 
 
 def _stamp(item: Item) -> int:
+    """Changes when the file is written or replaced, even by one with the same date."""
     try:
-        return item.path.stat().st_mtime_ns if item.path else 0
+        status = item.path.stat() if item.path else None
     except OSError:
         return 0
+    return hash(status and (status.st_mtime_ns, status.st_ctime_ns, status.st_ino, status.st_size))
 
 
 def _batches(count: int, size: int) -> list[range]:

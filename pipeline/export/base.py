@@ -41,7 +41,7 @@ class Context:
     labels: tuple[str, ...] = ()
     """Names by output index, where a Target gives them."""
     examples: tuple[Tensors, ...] = ()
-    """A few calibration inputs, for test vectors and input lists."""
+    """A few calibration inputs, for an export that `SHIPS_SAMPLES`."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ class Exporter(Section):
     """An `[export.NAME]` section."""
 
     ROLE: ClassVar[Role] = Role.EXPORT
+    SHIPS_SAMPLES: ClassVar[bool] = False
+    SHIPS_LABELS: ClassVar[bool] = False
 
     def capabilities(self) -> Capabilities:
         return Capabilities()

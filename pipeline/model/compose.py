@@ -26,6 +26,8 @@ class Composition:
     feeds: tuple[Feed, ...]
     names: Mapping[Port, str]
     """Each cell's tensors under their names in the network: the same, unless two cells share one."""
+    hashes: Mapping[str, str]
+    """The SHA-256 of each cell's file, as it was read."""
 
 
 def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
@@ -55,7 +57,7 @@ def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
         stream.constants,
     )
     feeds = tuple(replace(feed, name=names[port]) for port, feed in wiring.feeds.items())
-    return Composition(network, stream, feeds, names)
+    return Composition(network, stream, feeds, names, {each.name: each.sha256 for each in pieces if each.sha256})
 
 
 def _network_names(pieces: list[Piece]) -> dict[Port, str]:

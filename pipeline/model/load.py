@@ -1,5 +1,6 @@
 """Reads a float ONNX model, and says what a file is when it is something else."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,15 +38,16 @@ _QUANTIZED = (
 _QUANTIZED_PREFIXES = ("QLinear", "DynamicQuantize", "MatMulInteger")
 
 
-def load_model(path: Path) -> onnx.ModelProto:
-    """The model with all of its weights in memory, and only true inputs listed as inputs."""
-    model = _parse(path, _read(path))
+def load_model(path: Path) -> tuple[onnx.ModelProto, str]:
+    """The model with all of its weights in memory, and only true inputs listed as inputs; and its file's hash."""
+    content = _read(path)
+    model = _parse(path, content)
     _refuse_quantized(path, model)
     _load_external_weights(path, model)
     _fill_sparse_weights(model)
     _unlist_weights(model)
     _refuse_dangling_names(path, model)
-    return model
+    return model, hashlib.sha256(content).hexdigest()
 
 
 def _read(path: Path) -> bytes:

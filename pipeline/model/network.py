@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from pipeline.graph.spec import Array, Spec
 
 if TYPE_CHECKING:
     import onnx
+
+    from pipeline.model.parts import Anatomy, Part
 
 Tensors: TypeAlias = dict[str, Array]
 """One sample's inputs or outputs by name, in the model's own shapes, with a batch axis of 1 where it has one."""
@@ -35,3 +38,12 @@ class Network:
     """For a streaming model, each state input and the output that feeds it at the next frame."""
     constants: Mapping[str, Array] = field(default_factory=dict)
     """Inputs that always take the same value."""
+
+    def parts(self, output: str) -> tuple[Part, ...]:
+        return self._anatomy.parts(output, self.outputs[output].shape)
+
+    @cached_property
+    def _anatomy(self) -> Anatomy:
+        from pipeline.model.signature import TensorSizes
+
+        return TensorSizes(self.model, self.inputs, self.constants).anatomy

@@ -38,6 +38,7 @@ class Piece:
     sources: dict[str, Port] = field(default_factory=dict)
     """The inputs that another cell's tensor feeds."""
     resized: bool = False
+    sha256: str = ""
 
     @property
     def name(self) -> str:
@@ -81,7 +82,7 @@ def load_piece(node: Node[OnnxCell]) -> Piece:
     """Raises RecipeError with every problem of the cell that does not depend on what feeds it."""
     cell = node.config
     try:
-        model = load_model(cell.file)
+        model, sha256 = load_model(cell.file)
         if cell.ignore:
             drop_nodes(model, cell.ignore)
         stream, errors = cell.stream(declared(model.graph.input), declared(model.graph.output))
@@ -97,7 +98,7 @@ def load_piece(node: Node[OnnxCell]) -> Piece:
     # Until something feeds an input, all that is known is that it gets one sample.
     fed = {name: stream.inputs[name] for name in stream.data_inputs}
     single = {name: replace(spec, shape=(1, *spec.shape[1:])) for name, spec in fed.items() if len(spec.shape) > 1}
-    return Piece(node, model, stream, {**stream.inputs, **single})
+    return Piece(node, model, stream, {**stream.inputs, **single}, sha256=sha256)
 
 
 def _at_file(node: Node[Any], error: ModelError) -> Problem:

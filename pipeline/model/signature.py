@@ -10,6 +10,7 @@ import onnx
 
 from pipeline.errors import ModelError
 from pipeline.graph.spec import Array, Shape, Spec, format_shape
+from pipeline.model.parts import Anatomy
 from pipeline.model.session import Session
 
 _SHAPE_DATA = 256
@@ -25,9 +26,12 @@ def declared(values: Iterable[onnx.ValueInfoProto]) -> dict[str, Spec]:
         if value.type.WhichOneof("value") not in ("tensor_type", None) or tensor.elem_type == onnx.TensorProto.STRING:
             fix = "export the model with plain tensors, or cut an output's last node off with Ignore"
             raise ModelError(f"{value.name} is a sequence, map or text, and not a tensor of numbers", fix=fix)
-        shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
-        specs[value.name] = Spec(shape, _dtype_name(tensor.elem_type))
+        specs[value.name] = Spec(_shape(value), _dtype_name(tensor.elem_type))
     return specs
+
+
+def _shape(value: onnx.ValueInfoProto) -> Shape:
+    return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim)
 
 
 def has_rank(value: onnx.ValueInfoProto) -> bool:
@@ -79,6 +83,11 @@ class TensorSizes:
                 self._tried.update(names)
             specs |= {name: self._measured[name] for name in names if name in self._measured}
         return {name: self._one_sample(spec) for name, spec in specs.items()}
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        tensors = (value for value in self._inferred.values() if has_rank(value))
+        return Anatomy(self._model, {value.name: _shape(value) for value in tensors})
 
     @cached_property
     def _inferred(self) -> dict[str, onnx.ValueInfoProto]:

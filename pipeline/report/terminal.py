@@ -13,6 +13,7 @@ from rich.text import Text
 from pipeline.engine.result import FLOAT, Budget, ExportResult, RunResult, Scores
 from pipeline.report.terminal_text import format_bytes, printable
 from pipeline.targets.figures import figures
+from pipeline.targets.floor import worst_part
 
 _MOST_LISTED = 8
 _FACTS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -32,7 +33,7 @@ class _Row:
 
 
 def summary(result: RunResult) -> RenderableType:
-    below = *_method(result), *_verdicts(result), *_files(result)
+    below = *_worst_parts(result), *_method(result), *_verdicts(result), *_files(result)
     return Group(_heading(result), Text(), _table(result), Text(), *below)
 
 
@@ -107,6 +108,13 @@ def _fact(export: ExportResult, key: str, show: Callable[[float], str]) -> str:
 
 def _milliseconds(value: float) -> str:
     return f"{value:.3g} ms" if value < 100 else f"{value:,.0f} ms"
+
+
+def _worst_parts(result: RunResult) -> Iterator[Text]:
+    for name, export in result.exports.items():
+        measured = [(each["worst_sqnr_db"], output) for output, each in export.outputs.items() if each["worst_part"]]
+        for sqnr, output in sorted(measured)[:1]:
+            yield _text(f"The worst part of {name}: {worst_part(output, dict(export.outputs[output]))}, {sqnr:.1f} dB")
 
 
 def _method(result: RunResult) -> Iterator[Text]:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 from pipeline.errors import SectionError
 from pipeline.graph.registry import Role, Section
-from pipeline.graph.spec import Array, Spec
+from pipeline.graph.spec import Array, Spec, format_shape
+from pipeline.model.parts import Part
 from pipeline.model.stream import Framing
 from pipeline.targets.budget import Verdict
 
@@ -48,11 +49,34 @@ class Site:
     """Set for a streaming model, whose tensors reach a Target with one more axis in front: the frames."""
     items: Sequence[Item] = ()
     """What will be scored, so that a missing reference or annotation file is found before calibration."""
+    parts: tuple[Part, ...] = (Part(""),)
 
     @property
     def labelled(self) -> bool:
         # Files that lie directly in DataPath share the label "", which says nothing about them.
         return any(self.labels)
+
+    @property
+    def channel_axis(self) -> int | None:
+        """Counted from the end, where the graph shows it."""
+        axes = {part.channel_axis for part in self.parts if part.traced} - {None}
+        return axes.pop() if len(axes) == 1 else None
+
+    @property
+    def described(self) -> str:
+        return f"tensor {self.tensor} ({format_shape(self.spec.shape)})"
+
+    def mixed_kinds(self) -> list[SectionError]:
+        """An error if no one figure could speak for the whole tensor."""
+        scores = [part.name for part in self.parts if part.probability]
+        others = [part.name for part in self.parts if not part.probability]
+        if not (scores and others):
+            return []
+        problem = (
+            f"{self.described} joins probabilities ({scores[0]}) and other values ({others[0]}), as a box head does"
+        )
+        fix = f"put the Target on one of them, as in [{scores[0]}.Target], or remove it: MinSqnr judges each part"
+        return [SectionError("", problem, fix=fix)]
 
 
 class Tally(Protocol):

@@ -17,6 +17,9 @@ NO_ANSWER = -1
 """The prediction of an output that holds NaN."""
 
 MOST_CHANGED = 200
+_ENOUGH_TO_TELL = 20
+_CONSISTENT = 70.0
+_CLEAR_GAIN = 10.0
 
 
 @dataclass
@@ -132,3 +135,16 @@ class ClassTally:
         if index == NO_ANSWER:
             return "NaN"
         return self._names[index] if index < len(self._names) else str(index)
+
+
+def misordered(result: Json) -> dict[str, int]:
+    """The output that each label really sets off, where the float model shows that its id is another; else nothing."""
+    cells = [cell for cell in result["float"].get("confusion", ()) if cell[1] != NO_ANSWER]
+    usual = {true: (predicted, count) for true, predicted, count in sorted(cells, key=lambda cell: cell[2])}
+    total, outputs = result.get("labelled_samples", 0), {predicted for predicted, _ in usual.values()}
+    if total < _ENOUGH_TO_TELL or not 1 < len(usual) == len(outputs):
+        return {}
+    reordered = 100 * sum(count for _, count in usual.values()) / total
+    if reordered < max(_CONSISTENT, result["float"]["top1"] + _CLEAR_GAIN):
+        return {}
+    return {result["classes"][true]: predicted for true, (predicted, _) in sorted(usual.items()) if true != predicted}

@@ -1,16 +1,24 @@
 """How closely one tensor follows another, pooled over samples."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from pipeline.graph.spec import Array
+from pipeline.model.parts import Part
 from pipeline.targets.base import Json
+from pipeline.targets.part_sqnr import PartSqnr
 from pipeline.targets.statistics import Ratio
+
+_NEAR_TIE = 0.25
+"""Two entries are nearly tied if they differ by less than this share of the way from a vector's mean to its peak."""
 
 
 class Fidelity:
-    def __init__(self) -> None:
+    def __init__(self, parts: Sequence[Part] = ()) -> None:
+        self._parts = [PartSqnr(part) for part in parts]
+        self._clear_agreement = Ratio()
         self._power = Ratio()
         self._agreement = Ratio()
         self._product = 0.0
@@ -33,8 +41,10 @@ class Fidelity:
             if not np.array_equal(wanted[~finite], got[~finite], equal_nan=True):
                 self._add_broken()
                 return
-            wanted, got = wanted[finite], got[finite]
+            wanted, got = np.where(finite, wanted, 0), np.where(finite, got, 0)
         error = wanted - got
+        for part in () if self._integer else self._parts:
+            part.add(wanted.reshape(expected.shape), error.reshape(expected.shape))
         self._power.add(inner(wanted, wanted), inner(error, error))
         self._product += inner(wanted, got)
         self._actual_power += inner(got, got)
@@ -51,6 +61,22 @@ class Fidelity:
             "agreement_ci": self._agreement.percent_interval(),
             "broken_samples": self._broken,
             "integer": self._integer,
+            "clear_agreement": self._clear_agreement.percent(),
+            "clear_agreement_ci": self._clear_agreement.percent_interval(),
+        } | self._by_part()
+
+    def _by_part(self) -> Json:
+        parts = [result for part in self._parts for result in part.results()]
+        figures = {f"{each['name']}{each['name'] and ', '}about its mean": each["sqnr_db"] for each in parts}
+        pooled = self._power.decibels()
+        worst = min(figures, key=figures.__getitem__, default="")
+        if pooled is None or not worst or pooled <= figures[worst]:
+            worst = ""
+        return {
+            "parts": parts,
+            "worst_part": worst,
+            "worst_sqnr_db": figures.get(worst, pooled),
+            "never_fires": bool(self._parts) and all(part.never_fires for part in self._parts),
         }
 
     def _add_broken(self) -> None:
@@ -60,13 +86,21 @@ class Fidelity:
     def _add_decisions(self, expected: Array, actual: Array) -> None:
         """Agreement, where a tensor has an evident decision: its integers, or the largest of one vector."""
         if self._integer:
-            self._agreement.add(int((expected == actual).sum()), expected.size)
+            for ratio in (self._agreement, self._clear_agreement):
+                ratio.add(int((expected == actual).sum()), expected.size)
         elif expected.size > 1 and expected.size in expected.shape:
             self._agreement.add(int(expected.argmax() == actual.argmax() and not np.isnan(actual).any()), 1)
+            self._clear_agreement.add(int(_nearly_the_largest(expected.ravel(), int(actual.argmax()))), 1)
 
     def _cosine(self) -> float:
         lengths = math.sqrt(self._power.top) * math.sqrt(self._actual_power)
         return max(-1.0, min(1.0, self._product / lengths)) if lengths else float(self._power.bottom == 0)
+
+
+def _nearly_the_largest(vector: Array, index: int) -> bool:
+    """The peaks of a waveform or an embedding trade places at any SQNR, and that changes no decision."""
+    finite = vector[np.isfinite(vector)].astype(np.float64)
+    return not finite.size or bool(vector[index] >= finite.max() - _NEAR_TIE * (finite.max() - finite.mean()))
 
 
 def inner(left: Array, right: Array) -> float:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline.errors import SectionError
 from pipeline.model.network import Tensors
+from pipeline.model.parts import Part
 from pipeline.targets.base import Bound, Item, Json
 from pipeline.targets.budget import Verdict, accuracy_drop, at_least_db
 from pipeline.targets.fidelity import Fidelity
+from pipeline.targets.floor import worst_part
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Panel:
     targets: Sequence[Bound] = ()
     min_sqnr: float | None = None
     max_accuracy_drop: float | None = None
+    parts: Callable[[str], Sequence[Part]] = lambda output: (Part(""),)
 
     @property
     def has_budget(self) -> bool:
@@ -50,7 +53,9 @@ class Panel:
             # An output of integers, such as a class id, has no meaningful SQNR unless it is all that there is.
             outputs = {name: each for name, each in scores["outputs"].items() if not each["integer"]}
             for name, figures in (outputs or scores["outputs"]).items():
-                verdicts.append(at_least_db("MinSqnr", f"output {name}", self.min_sqnr, figures["sqnr_db"]))
+                verdicts.append(
+                    at_least_db("MinSqnr", worst_part(name, figures), self.min_sqnr, figures["worst_sqnr_db"])
+                )
         for each in self.targets:
             if result := scores["targets"].get(each.site.section):
                 verdicts += self._accuracy(each, result["comparison"]) + each.target.verdicts(each.site, result)
@@ -78,7 +83,7 @@ class Scorer:
     def __init__(self, panel: Panel) -> None:
         self._panel = panel
         tensors = [*panel.outputs, *(each.site.tensor for each in panel.targets)]
-        self._fidelity = {name: Fidelity() for name in tensors}
+        self._fidelity = {name: Fidelity(panel.parts(name) if name in panel.outputs else ()) for name in tensors}
         self._tallies = [(each, each.target.tally(each.site)) for each in panel.targets]
         self._seen: set[str] = set()
         self._samples = 0

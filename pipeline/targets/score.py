@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 
 from pipeline.errors import SectionError, SizeError, did_you_mean
 from pipeline.graph.registry import section
-from pipeline.graph.spec import Array, format_shape
+from pipeline.graph.spec import Array
 from pipeline.targets.base import Json, Site, Tally, Target, given
 from pipeline.targets.budget import Verdict, near_ideal
 from pipeline.targets.classification import ClassTally
@@ -65,9 +65,11 @@ class Score(Target):
 
     def check(self, site: Site) -> list[SectionError]:
         outputs = _output_count(site)
-        errors: list[SectionError] = []
+        errors = site.mixed_kinds() or _not_scores(site)
+        if errors:
+            return errors
         if outputs is not None and self.top_n > outputs:
-            problem = f"TopN={self.top_n} is more than the {outputs} outputs of {_described(site)}"
+            problem = f"TopN={self.top_n} is more than the {outputs} outputs of {site.described}"
             errors.append(SizeError("TopN", problem, fix=f"set TopN to {outputs} or less"))
         try:
             mapping = self._mapping(site)
@@ -84,9 +86,9 @@ class Score(Target):
             sample = (_POOL[self.pooling](tensor) if site.framing else tensor).astype(np.float64)
             if sample.size in sample.shape or sample.ndim < 2:
                 return sample.reshape(-1, 1)
-            return np.moveaxis(sample, 1, 0).reshape(sample.shape[1], -1)
+            return np.moveaxis(sample, axis, 0).reshape(sample.shape[axis], -1)
 
-        outputs = self._mapping(site).outputs
+        outputs, axis = self._mapping(site).outputs, site.channel_axis or 1
         return ClassTally(site.tensor, outputs, self.class_names(site), self.top_n, self.binary_threshold, scores)
 
     def class_names(self, site: Site) -> tuple[str, ...]:
@@ -123,7 +125,7 @@ class Score(Target):
             return
         for rule in mapping.rules:
             if rule.index >= classes:
-                problem = f"{rule.where}: {rule.name} is mapped to {rule.index}, but {_described(site)} has {outputs}"
+                problem = f"{rule.where}: {rule.name} is mapped to {rule.index}, but {site.described} has {outputs}"
                 raise SizeError("LabelsMapping", f"{problem} outputs", fix=f"use indices from 0 to {classes - 1}")
         if not self.labels_mapping and len(mapping.outputs) > classes:
             notes = [f"the labels, by id: {listing(site.labels)}"]
@@ -131,14 +133,14 @@ class Score(Target):
                 notes.append('files that lie directly in DataPath form the label "", which shifts every other id')
             raise SizeError(
                 "",
-                f"the data has {len(site.labels)} labels, but {_described(site)} has {outputs} outputs",
+                f"the data has {len(site.labels)} labels, but {site.described} has {outputs} outputs",
                 notes=notes,
                 fix="leave out the extra folders with IgnoreMasks in [database], or give this Target a LabelsMapping",
             )
 
     def _notices(self, site: Site, mapping: LabelMap, outputs: int | None) -> list[str]:
         if _is_map(site):
-            return [f"{_described(site)} is not one vector of scores: it is compared with float, not with labels"]
+            return [f"{site.described} is not one vector of scores: it is compared with float, not with labels"]
         if not site.labelled:
             return ["the data has no labels: the export is compared with float only"]
         if not self.labels_mapping and outputs and len(site.labels) < outputs:
@@ -155,20 +157,24 @@ class NamedScore(Score):
     """The same as a Target without a Type."""
 
 
+def _not_scores(site: Site) -> list[SectionError]:
+    """Integers are class ids, unless they are a yes or a no."""
+    if np.dtype(site.spec.dtype).kind in "fb" or (_output_count(site) == 1 and site.labelled and len(site.labels) < 3):
+        return []
+    fix = "put the Target on the scores that they are picked from; without one, integers are compared with float's"
+    return [SectionError("", f"{site.described} holds integers, such as class ids, and not scores", fix=fix)]
+
+
 def _is_map(site: Site) -> bool:
-    """Whether the tensor holds scores for many positions, with the classes on axis 1."""
+    """Whether the tensor holds scores for many positions."""
     return sum(size not in (1, None) for size in site.spec.shape[1:]) > 1
 
 
 def _output_count(site: Site) -> int | None:
     shape = site.spec.shape[1:] if len(site.spec.shape) > 1 else site.spec.shape
     if _is_map(site):
-        return shape[0]
+        return site.spec.shape[site.channel_axis or 1]
     return None if None in shape or not shape else math.prod(size or 0 for size in shape)
-
-
-def _described(site: Site) -> str:
-    return f"tensor {site.tensor} ({format_shape(site.spec.shape)})"
 
 
 def _joined(names: list[str]) -> str:

@@ -52,6 +52,8 @@ class Signal(Target):
     """A budget, with Reference: the most SI-SDR that may be lost against the float model, in dB."""
 
     def check(self, site: Site) -> list[SectionError]:
+        if errors := site.mixed_kinds():
+            return errors
         if self.reference:
             return PairedFiles("Reference", self.reference, _EXTENSIONS).check(site)
         needy = [key for key in self.budgets() if key.endswith("Drop")] + ["Delay"] * bool(self.delay)

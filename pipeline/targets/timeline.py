@@ -10,13 +10,15 @@ from pydantic import Field, NonNegativeInt
 
 from pipeline.errors import DataError, ModelError, SectionError, SizeError, did_you_mean
 from pipeline.graph.registry import keys
-from pipeline.graph.spec import Array, format_shape
+from pipeline.graph.spec import Array
 from pipeline.targets.annotations import EXTENSIONS, Event, read_events
 from pipeline.targets.base import Item, Site, Target
 from pipeline.targets.mapping import listing, plain
 from pipeline.targets.paired import PairedFiles, window_seconds
 
 _OVERRUN_SECONDS = 1.0
+_MOST_SCORES_A_FRAME = 1024
+"""Beside another long axis, more than these are a detector's anchors."""
 
 
 @keys
@@ -90,13 +92,32 @@ class Timeline(Target):
         return self.annotations is not None
 
     def _size_errors(self, site: Site) -> Iterator[SectionError]:
-        shape, tensor = site.spec.shape, f"tensor {site.tensor} ({format_shape(site.spec.shape)})"
+        shape, tensor = site.spec.shape, site.described
         last = shape[-1] if shape else None
+        if errors := self._meaningless(site):
+            yield from errors
+            return
         if self.index is None and last and last > 1 and not self.frame_seconds:
             fix = "set Index to the one to detect, or FrameSeconds if they follow each other in time"
             yield SizeError("Index", f"{tensor} holds {last} scores", fix=fix)
         if self.index is not None and last and self.index >= last:
             yield SizeError("Index", f"{tensor} has no score {self.index}", fix=f"use an Index from 0 to {last - 1}")
+
+    def _meaningless(self, site: Site) -> list[SectionError]:
+        """The scores must be one series in time: a tensor has that axis at most, and the one that Index picks from."""
+        shape = site.spec.shape
+        long = [axis for axis in range(min(1 - len(shape), -1), 0) if shape and shape[axis] != 1]
+        series = [axis for axis in long if axis != -1]
+        if len(long) > 1 and (errors := site.mixed_kinds()):
+            return errors
+        last = (shape[-1] or 1) if shape else 1
+        across_channels = len(long) > 1 and site.channel_axis in series
+        flattened = len(long) > 1 and self.index is None and self.frame_seconds
+        if len(series) < 2 and not (across_channels or flattened or (series and last > _MOST_SCORES_A_FRAME)):
+            return []
+        problem = f"{site.described} is not one score, or one vector of scores, for each frame"
+        fix = "put the Target on a tensor of (frames, scores), or remove it: MinSqnr judges any output"
+        return [SizeError("", problem, fix=fix)]
 
     def _unknown_labels(self, known: list[str]) -> list[SectionError]:
         notes = [f"the labels are {listing(known)}"] if any(known) else ["the data has no labels"]

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -35,11 +36,12 @@ def verify(
     name: str,
     directory: Path = Path(),
     progress: Progress = silent,
+    private: bool = False,
 ) -> Assessment:
     """Run an export on the section's runtimes. Raises QuantiniError where one is missing or silently falls back.
 
     `folder` holds each export under its name, and gets any reproducers under `verify.NAME`. Commands run in
-    `directory`.
+    `directory`. A reproducer holds a sample, so a `private` run has none.
     """
     export = section.export_name(exports)
     with tempfile.TemporaryDirectory(prefix="quantini-") as scratch, ExitStack() as stack:
@@ -50,7 +52,8 @@ def verify(
         for child in progress(others or [reference], f"Verifying {export}", len(others) or 1):
             verification.examine(child)
             child.close()
-    facts = summarize(verification.records, verification.findings, folder, f"verify.{name}")
+    findings = [replace(each, reproducer=None) if private else each for each in verification.findings]
+    facts = summarize(verification.records, findings, folder, f"verify.{name}")
     facts |= {"export": export, "samples": min(section.samples, len(samples)), "sizes": verification.sizes}
     failures = (f"[verify.{name}] {finding['message']}" for finding in facts["findings"])
     notices = (f"[verify.{name}] {notice}" for notice in dict.fromkeys(verification.notices))

@@ -49,16 +49,17 @@ class Runtime:
         return replace(self, options={**self.options, **options})
 
 
-_EXTRA = "pip install 'quantini[runtimes]'"
 _FLOAT_ONLY = frozenset({Form.FLOAT32})
 
 _ONNXRUNTIME = Runtime("onnxruntime", ADAPTERS / "for_onnxruntime.py", install="pip install onnxruntime")
-_TRACT = Runtime("tract", ADAPTERS / "for_tract.py", packages=("tract",), install=_EXTRA, takes_int16=False)
+_TRACT = Runtime(
+    "tract", ADAPTERS / "for_tract.py", packages=("tract",), install="pip install tract", takes_int16=False
+)
 _NCNN = Runtime(
     "ncnn",
     ADAPTERS / "for_ncnn.py",
     packages=("ncnn", "pnnx"),
-    install=f"{_EXTRA} && pip install --no-deps pnnx",
+    install="pip install ncnn && pip install --no-deps pnnx",
     forms=_FLOAT_ONLY,
     computes_half=True,  # Even on x86, where its fp16 switches round the weights of fully connected layers.
     keeps_shapes=False,
@@ -79,7 +80,7 @@ RUNTIMES: dict[str, Runtime] = {
             options={"use_vulkan_compute": True},
             install=f"{_NCNN.install}; without a GPU, apt install mesa-vulkan-drivers libvulkan1",
         ),
-        Runtime("openvino", ADAPTERS / "for_openvino.py", packages=("openvino",), install=_EXTRA),
+        Runtime("openvino", ADAPTERS / "for_openvino.py", packages=("openvino",), install="pip install openvino"),
         Runtime(
             "c",
             ADAPTERS / "for_export.py",

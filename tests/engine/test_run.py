@@ -100,16 +100,26 @@ def test_a_budget_that_holds_only_on_calibration_data_fails_and_still_writes_res
     assert (project.out / "onnx/model.onnx").exists()
 
 
-def test_a_poor_result_without_a_budget_is_a_loud_warning(project):
-    assert not any("POOR" in notice for notice in project.run().notices)
+def test_a_poor_result_fails_unless_a_budget_accepts_it(project):
+    assert project.run().passed
     for index, file in enumerate(project.test_files):
         write_tone(file, 500, index, loudness=20)
 
     result = project.run()
 
-    [warning] = [notice for notice in result.notices if "POOR ACCURACY" in notice]
-    assert result.passed
-    assert f"the layers that cost most: {result.quantization.worst_layers[0]}" in warning
+    [failure] = result.failures
+    assert "POOR ACCURACY" in failure
+    assert f"the layers that cost most: {result.quantization.worst_layers[0]}" in failure
+    assert project.run({"quantization.MinSqnr": "-40"}).passed
+
+
+def test_labels_in_the_wrong_order_fail_a_run_that_ships_them(project):
+    (project.root / "tones/high").rename(project.root / "tones/top")
+    project.add("[export.c]\nType=C")
+
+    [failure] = project.run().failures
+
+    assert "`top 0`" in failure and "`low 1`" in failure
 
 
 def test_a_budget_stands_even_if_no_export_can_be_run(project, monkeypatch):

@@ -45,7 +45,7 @@ def split_model(tmp_path):
 
 
 def test_external_weights_are_read_in(split_model):
-    (weight,) = load_model(split_model).graph.initializer
+    (weight,) = load_model(split_model)[0].graph.initializer
     assert not weight.external_data
     np.testing.assert_array_equal(onnx.numpy_helper.to_array(weight), WEIGHTS)
 
@@ -73,7 +73,7 @@ def test_weights_listed_as_inputs_are_not_inputs(tmp_path):
     model = classifier(opset=8, ir_version=3)
     model.graph.input.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, WEIGHTS.shape))
     onnx.save(model, tmp_path / "m.onnx")
-    loaded = load_model(tmp_path / "m.onnx")
+    loaded, _ = load_model(tmp_path / "m.onnx")
     assert [value.name for value in loaded.graph.input] == ["wave"]
     onnx.checker.check_model(loaded, full_check=True)
 
@@ -87,6 +87,6 @@ def test_sparse_weights_are_filled_in(tmp_path, places):
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 3]))
     onnx.save(model, tmp_path / "sparse.onnx")
 
-    (weight,) = load_model(tmp_path / "sparse.onnx").graph.initializer
+    (weight,) = load_model(tmp_path / "sparse.onnx")[0].graph.initializer
 
     assert (weight.name, onnx.numpy_helper.to_array(weight).tolist()) == ("w", [[0, 7, 0], [0, 0, 9]])

@@ -79,7 +79,7 @@ def test_the_evaluator_gives_the_least_margin_and_keeps_only_what_fits(monkeypat
 
     def load(item):
         loaded.append(item)
-        return {"x": np.array([[1.0, 2.0]])}
+        return {"x": np.array([[-2.0, 2.0]])}
 
     panel = Panel(["y"], [Bound(Score(min_agreement=99), site((1, 2)))], min_sqnr=30)
     evaluate = evaluator.BudgetEvaluator(panel, [Item()] * 4, load, Gain(1), Gain, jobs=2)

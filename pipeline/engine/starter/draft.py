@@ -45,7 +45,7 @@ class Draft:
 
 def draft_recipe(model_path: Path, data_path: Path) -> Draft:
     load_catalog()
-    model = load_model(model_path)
+    model, _ = load_model(model_path)
     inputs, outputs = declared(model.graph.input), declared(model.graph.output)
     database = database_section(data_path)
     with silenced("pipeline"):  # Notices on drafts that are thrown away would only confuse.

@@ -63,7 +63,7 @@ class DaskPool:
         try:
             from distributed import Client
         except ImportError as error:
-            raise QuantiniError("--scheduler needs Dask", fix="install Quantini's [cluster] extra") from error
+            raise QuantiniError("--scheduler needs Dask", fix="pip install dask distributed") from error
         fix = "give the address that `dask scheduler` printed, such as tcp://127.0.0.1:8786"
         # Given no address, Dask would start a cluster of its own; and inproc:// looks up this host's outside address.
         if not address.strip() or address.strip().startswith("inproc"):

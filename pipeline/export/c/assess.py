@@ -22,7 +22,9 @@ _REFERENCE_MACS = 10**10
 _MOST_SAMPLES = 2000
 _LEAST_SAMPLES = 8
 _SPLIT_HINT = ". The input is held twice, for accuracy; [quantization] SplitInput=0 holds it once"
-_UNVERIFIED = "the C export is unverified, because no working C compiler was found: install one, or name it in CC"
+_UNVERIFIED = (
+    "the C export is unverified, because no C compiler for this machine was found: install one, or name it in CC"
+)
 
 
 def assess_folder(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from fractions import Fraction
 from pathlib import Path
+from typing import ClassVar
 
 from pipeline.errors import SectionError
 from pipeline.export.base import Assessment, Context, Exporter
@@ -31,6 +32,8 @@ class Rescaling(StrEnum):
 @section("C")
 class CExport(Exporter):
     """A self-contained C99 folder: the integer network, the audio front end, and a Makefile for `model_run`."""
+
+    SHIPS_LABELS: ClassVar[bool] = True
 
     prefix: str = "model"
     """What every exported symbol starts with, so that several models link together. The header is `PREFIX.h`."""

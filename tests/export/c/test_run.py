@@ -174,7 +174,7 @@ def test_a_missed_ram_limit_mentions_a_split_input(project, tmp_path, monkeypatc
     assert ("SplitInput=0" in json.loads((tmp_path / "metrics.json").read_text())["failures"][0]) == split
 
 
-@pytest.mark.parametrize("compiler", ["cc -DQ_PORTABLE", "false"])
+@pytest.mark.parametrize("compiler", ["cc -DQ_PORTABLE", "no-such-compiler"])
 def test_a_budget_holds_for_a_model_that_takes_and_gives_codes(project, tmp_path, monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)
     settings = ["--set=quantization.Profile=IntegerIO", "--set=quantization.MinSqnr=15", "--set=export.c.MaxFlash=1MiB"]
@@ -182,3 +182,19 @@ def test_a_budget_holds_for_a_model_that_takes_and_gives_codes(project, tmp_path
     assert invoke(["run", str(project[0] / "r.ini"), *settings, "--out", str(tmp_path)]) == 0
 
     assert {each["met"] for each in json.loads((tmp_path / "metrics.json").read_text())["budgets"]} == {True}
+
+
+def test_a_failing_compiler_is_an_error_with_its_cause_and_is_not_remembered(project, tmp_path, monkeypatch, capsys):
+    compiler, full = tmp_path / "compiler", tmp_path / "full"
+    compiler.write_text(f'#!/bin/sh\n[ -e {full} ] && echo "No space left on device" >&2 && exit 1\nexec cc "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", f"{compiler} -DQ_PORTABLE")
+    command = ["run", str(project[0] / "r.ini"), "--set=export.c.MaxFlash=1MiB", "--out", str(tmp_path / "run")]
+    full.touch()
+
+    assert invoke(command) == 2
+    assert "No space left on device" in capsys.readouterr().err
+
+    full.unlink()
+    assert invoke(command) == 0
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["exports"]["c"]["scored"]
