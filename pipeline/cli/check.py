@@ -25,10 +25,11 @@ def command(
     """Show each step's size from the files to the Targets, or every fault at once. It reads headers only."""
     from pipeline.engine.check import check_recipe, check_stimuli, is_data_only, load_recipe
     from pipeline.report.check import render_check, render_data_check
-    from pipeline.report.dot import render_dot
+    from pipeline.report.dot import is_untouched, render_dot
 
-    if dot and dot.suffix.lower() in (".ini", ".onnx", ".tpl"):
-        raise click.BadParameter(f"{dot} would be overwritten; name a .dot file", param_hint="--dot")
+    if dot and dot != Path("-") and dot.is_file() and (old := _start_of(dot)) and not is_untouched(old):
+        message = f"{dot} would be overwritten, and is not as this command wrote it; remove it, or name a new file"
+        raise click.BadParameter(message, param_hint="--dot")
     loaded = load_recipe(recipe, overrides, plugins)
     if is_data_only(loaded) and not dot:
         click.echo(render_data_check(loaded.graph, check_stimuli(loaded)))
@@ -40,3 +41,9 @@ def command(
     if dot:
         dot.write_text(render_dot(checked), encoding="utf-8")
     click.echo(render_check(checked))
+
+
+def _start_of(path: Path) -> bytes:
+    """More than any graph, though the file may be a whole data set."""
+    with path.open("rb") as file:
+        return file.read(2**24)

@@ -1,6 +1,7 @@
 """Fills a section type's fields from a section's text."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -54,6 +55,18 @@ def read_section(document: Document, raw: RawSection, kind: type[T]) -> T:
         reader.take(entry)
     config: T = reader.build()
     return config
+
+
+def named_paths(document: Document, raw: RawSection, kind: type[Section]) -> Iterator[Path]:
+    """The existing files and folders that a section's keys name, even if other keys of it are wrong."""
+    for key in keys_of(kind):
+        spellings = {spelling.lower() for spelling in key.spellings} if key.type.is_path else set()
+        for entry in raw.settings():
+            if entry.key.lower().partition(".")[0] in spellings or entry.key.lower() in spellings:
+                with suppress(RecipeError):
+                    text = expand(document, raw, entry, environment=True).strip()
+                    items = [text, *text.split(), *text.split('"')] if key.type.item else [text]
+                    yield from filter(None, (find_path(item, document.path) for item in items if item.strip()))
 
 
 def as_json(config: Section) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pipeline.errors import Place, Problem, RecipeError, SectionError, did_you_mean
-from pipeline.graph.fields import as_json, read_section
+from pipeline.graph.fields import as_json, named_paths, read_section
 from pipeline.graph.registry import Role, Section
 from pipeline.ini.document import Document, RawSection
 from pipeline.ini.expansion import expand
@@ -74,6 +74,10 @@ class Node(Generic[T]):
         setting = f" {entry.key}={entry.value}" if entry else ""
         return f"[{self.name}]{setting} ({self.place(key)})"
 
+    def paths(self) -> list[Path]:
+        """The existing files and folders that its keys name."""
+        return list(named_paths(self._document, self._raw, self.kind))
+
     def problem(self, key: str, message: str, *, fix: str = "", notes: Iterable[str] = ()) -> Problem:
         return Problem(message, self.place(key), self.name, tuple(notes), fix)
 
@@ -129,6 +133,11 @@ class Graph:
     def resolved(self) -> dict[str, dict[str, Any]]:
         """Every section's keys as JSON values, with defaults filled in and paths made absolute."""
         return {node.name: as_json(node.config) for node in (*self.nodes.values(), *self._extras.values())}
+
+    def paths(self) -> list[Path]:
+        """The recipe, its templates, and the files and folders that its keys name."""
+        named = (path for node in (*self.nodes.values(), *self._extras.values()) for path in node.paths())
+        return [self.path, *self.document.templates, *named]
 
     def _missing(self, name: str) -> Problem:
         message = f"there is no section [{name}]"

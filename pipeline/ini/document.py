@@ -60,6 +60,8 @@ class Document:
     expanded: set[tuple[str, str]] = field(default_factory=set)
     """The values that have been read, by section and key. Reading one again adds nothing to `substitutions`."""
     substitutions: int = 0
+    templates: set[Path] = field(default_factory=set)
+    """The files that were read beside `path`."""
     unread_parameters: list[Entry] = field(default_factory=list)
     """Keys under a template's header that the template never read."""
 

@@ -63,7 +63,7 @@ class _Parser:
         self.document = document
         self.problems: list[Problem] = []
         self._overrides = overrides
-        self._templates = Templates(document.path)
+        self._templates = Templates(document.path, document.templates)
         self._previous = GLOBAL
         self._entries = 0
         self._headers = 0

@@ -46,8 +46,10 @@ class _Scope:
 class Templates:
     """The templates of one recipe. They share its limits, so nesting cannot multiply them."""
 
-    def __init__(self, recipe: Path) -> None:
+    def __init__(self, recipe: Path, files: set[Path]) -> None:
+        """`files` is given each template that is opened."""
         self._recipe = recipe
+        self._files = files
         self._open: list[Path] = []
         self._depth = 0
         self._steps = 0
@@ -76,6 +78,7 @@ class Templates:
         if len(self._open) >= limits.NESTING:
             self._too_deep(path, place)
         self._spend(place, steps=text.count("\n") + text.count("{") + len(text) // 100)
+        self._files.add(path)
         self._open.append(path)
         try:
             yield _parse(number_lines(text, name))

@@ -50,6 +50,16 @@ def load_model(path: Path) -> tuple[onnx.ModelProto, str]:
     return model, hashlib.sha256(content).hexdigest()
 
 
+def weight_files(path: Path) -> list[Path]:
+    """The external files that a model keeps its weights in."""
+    return [path.parent / name for name in sorted(_locations(_parse(path, _read(path))))]
+
+
+def _locations(model: onnx.ModelProto) -> set[str]:
+    external = (weight for weight in _weights(model) if uses_external_data(weight))
+    return {entry.value for weight in external for entry in weight.external_data if entry.key == "location"}
+
+
 def _read(path: Path) -> bytes:
     try:
         if not path.exists():
@@ -106,10 +116,9 @@ def _weights(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def _load_external_weights(path: Path, model: onnx.ModelProto) -> None:
-    external = [weight for weight in _weights(model) if uses_external_data(weight)]
-    if not external:
+    if not any(map(uses_external_data, _weights(model))):
         return
-    files = {entry.value for weight in external for entry in weight.external_data if entry.key == "location"}
+    files = _locations(model)
     for name in sorted(files):
         if not os.path.isfile(path.parent / name):  # noqa: PTH113  Never raises, unlike Path.is_file.
             raise ModelError(f"{path} keeps its weights in {name}, which is missing", fix="copy it beside the model")

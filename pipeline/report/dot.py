@@ -1,9 +1,12 @@
 """A recipe's graph in Graphviz's DOT language, with sizes on its edges."""
 
+import zlib
+
 from pipeline.engine.checked import Checked
 from pipeline.graph.registry import Role
 from pipeline.report.terminal_text import printable
 
+_SEAL = b"// Quantini replaces this file only while it has the checksum "
 _SHAPES = {Role.DATABASE: "cylinder", Role.CELL: "box3d", Role.TARGET: "ellipse", Role.EXPORT: "folder"}
 _READ_TENSORS = (Role.TRANSFORMATION, Role.STATISTICS, Role.PROVIDER, Role.CELL, Role.TARGET)
 
@@ -25,7 +28,17 @@ def render_dot(checked: Checked) -> str:
             spec = results.get(node.name if node.role is Role.TARGET else source)
             label = f" [label={_quoted(str(spec))}]" if spec and node.role in _READ_TENSORS else ""
             lines.append(f"  {ids[source]} -> {ids[node.name]}{label};")
-    return "\n".join([*lines, "}", ""])
+    return _sealed("\n".join([*lines, "}", ""]).encode()).decode()
+
+
+def is_untouched(content: bytes) -> bool:
+    """Whether this is what `render_dot` gave, so that nothing is lost if it is replaced."""
+    content = content.replace(b"\r\n", b"\n")
+    return _sealed(content.rpartition(_SEAL)[0]) == content
+
+
+def _sealed(graph: bytes) -> bytes:
+    return graph + _SEAL + b"%08x\n" % zlib.crc32(graph)
 
 
 def _quoted(*lines: str) -> str:

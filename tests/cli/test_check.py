@@ -255,3 +255,13 @@ def test_a_section_that_needs_a_model_fails_the_check_without_one(desk, more):
 def test_another_librarys_name_points_at_ours(desk, keys, ours):
     desk.append(f"[sp.Transformation-features]\n{keys}")
     assert f"did you mean {ours}?" in desk.quantini("check", "r.ini").err
+
+
+def test_dot_replaces_only_an_unedited_graph_of_its_own(desk):
+    assert [desk.quantini("check", "r.ini", "--dot", "g.dot").status for _ in range(2)] == [0, 0]
+    edited = (desk.folder / "g.dot").read_text().replace("sans-serif", "serif")
+
+    for name, text in (("g.dot", edited), ("labels.txt", "0 0")):
+        (desk.folder / name).write_text(text)
+        assert desk.quantini("check", "r.ini", "--dot", name).status == 2
+        assert (desk.folder / name).read_text() == text

@@ -2,6 +2,7 @@
 
 import h5py
 import numpy as np
+import onnx
 import pytest
 
 from pipeline.cli.main import invoke
@@ -83,7 +84,7 @@ def test_split_limit_and_channels_last_choose_what_is_written(tmp_path):
 @pytest.mark.parametrize(
     ("target", "options", "fault"),
     [
-        ("kept.npz", [], "cannot be stacked"),
+        ("kept.npz", ["--force"], "cannot be stacked"),
         ("kept.npz", ["--split", "learn"], "the Learn set is empty"),
         ("kept.bin", [], "give --format"),
         ("other", ["--format", "directory"], "holds other files"),
@@ -118,3 +119,77 @@ def test_a_list_keeps_its_labels(source):
 
     stimuli = built(source, database("RawList", "out.txt", "LabelPath=out_raw/label_ids.txt"), TWO)
     assert [item.label for item in stimuli.scoring_items()] == LABELS.tolist()
+
+
+def contents(root):
+    return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("mine", "target", "format"),
+    [
+        ("notes.txt", "notes.txt", "list"),
+        ("features.npz", "features.npz", "npz"),
+        ("set.h5", "set.h5", "nnpkg"),
+        ("myraw/20261201.raw", "myraw", "directory"),
+        ("cases/000000.h5", "cases", "nnpkg"),
+        ("list_raw/000000_0.raw", "list.txt", "list"),
+    ],
+)
+def test_only_force_replaces_what_the_user_made_or_changed(source, capsys, mine, target, format):
+    (source / mine).parent.mkdir(exist_ok=True)
+    for _ in ("made", "changed"):
+        (source / mine).write_text("mine")
+        before = contents(source)
+
+        assert dump(source, target, "--format", format) == 2
+
+        assert "--force" in capsys.readouterr().err
+        assert contents(source) == before
+        assert dump(source, target, "--format", format, "--force") == dump(source, target, "--format", format) == 0
+        assert b"mine" not in contents(source).values()
+
+
+@pytest.mark.parametrize(
+    ("target", "format"),
+    [
+        *((name, "npz") for name in ("recipe.ini", "d.npz", "m.onnx", "m.weights", "part.tpl", "link", "clean/0.npy")),
+        ("labels.txt", "list"),
+        ("clean", "directory"),
+        (".", "directory"),
+    ],
+)
+def test_not_even_force_replaces_what_the_recipe_reads(tmp_path, capsys, target, format):
+    np.savez(tmp_path / "d.npz", x=np.ones((4, 2), np.float32))
+    header = '<ir_version: 8, opset_import: ["" : 17]>'
+    model = onnx.parser.parse_model(header + "g (float[1,2] x) => (float[1,2] y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2, np.float32), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.weights", size_threshold=0)
+    (tmp_path / "labels.txt").write_text("0 0")
+    (tmp_path / "part.tpl").write_text("; nothing")
+    (tmp_path / "link").symlink_to("labels.txt")
+    (tmp_path / "clean").mkdir()
+    np.save(tmp_path / "clean" / "0.npy", np.ones(2))
+    text = "\n[p@part.tpl]\n[onnx]\nInput=sp\nType=ONNX\nFile=m.onnx\n[y.Target]\nLabelsMapping=labels.txt\n"
+    recipe(tmp_path, database("NPZ", "d.npz") + text + "[y.Target-2]\nType=TargetSignal\nReference=clean")
+    before = contents(tmp_path)
+
+    assert dump(tmp_path, target, "--format", format, "--force") == 2
+
+    assert ("other folders" if target == "." else "the recipe's own data") in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def test_a_smaller_dump_leaves_none_of_the_earlier_one(source):
+    assert (
+        dump(source, "raw", "--format", "directory")
+        == dump(source, "raw", "--format", "directory", "--limit", "2")
+        == 0
+    )
+
+    assert len(list((source / "raw").iterdir())) == 2
+
+
+def test_a_list_that_its_tools_could_not_read_is_refused(source):
+    assert dump(source, "my data/list.txt") == 2
+    assert dump(source, "my data/list.txt", "--relative-paths") == 0

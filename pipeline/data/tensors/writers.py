@@ -5,9 +5,10 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from numpy.lib import format as npy_format
 from pipeline.data.items import Item, Split
 from pipeline.data.stimuli import Stimuli
 from pipeline.data.tensors.base import has_channels
+from pipeline.data.tensors.destination import staged
 from pipeline.errors import DataError
 from pipeline.graph.spec import Array, format_shape
 from pipeline.progress import Progress, silent
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 
 Sample = tuple[Array, ...]
 _LABELS = "label_ids.txt"
-_OUR_NAMES = re.compile(rf"\d{{6,}}(_\d+)?\.(raw|h5)|{re.escape(_LABELS)}")
+_LISTS = ("list", "one-list")
 
 
 @dataclass(frozen=True)
@@ -63,23 +65,29 @@ class Dump:
         return np.array([item.label for item in self.items], np.int64)
 
 
-def write_stimuli(dump: Dump, target: Path, format: str) -> None:
-    """Nothing at `target` changes unless everything could be read and written."""
-    sources = {item.path for split in Split for item in dump.stimuli.listed(split)}
-    resolved = target.resolve()
-    folders = (resolved, _raw_folder(resolved))
-    if any(path and (path == resolved or path.parent in folders) for path in sources):
-        raise DataError(f"writing {target} would replace the recipe's own data", fix="choose another name")
+def write_stimuli(dump: Dump, target: Path, format: str, inputs: Iterable[Path] = (), force: bool = False) -> None:
+    """Nothing at `target` changes unless everything could be read and written.
+
+    `inputs` are what the recipe reads beside its stimuli. Even `force` replaces none of those.
+    """
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        WRITERS[format](dump, target)
+        target = target.resolve() if target.name in ("", "..") or target.is_symlink() else target
+        folders = [_raw_folder(target)] if format in _LISTS else [target] if _is_folder(target, format) else []
+        parts = list(dict.fromkeys([target, *folders]))
+        sources = {item.path for split in Split for item in dump.stimuli.listed(split) if item.path}
+        with staged(parts, folders, chain(sources, inputs), force) as folder:
+            WRITERS[format](dump, folder / target.name, target)
     except OSError as error:
         raise DataError(
             f"cannot write {target}: {error.strerror or error}", fix="check the path and the disk"
         ) from error
 
 
-def _write_npz(dump: Dump, target: Path) -> None:
+def _is_folder(target: Path, format: str) -> bool:
+    return format == "directory" or (format == "nnpkg" and target.suffix.lower() not in (".h5", ".hdf5"))
+
+
+def _write_npz(dump: Dump, path: Path) -> None:
     names = dump.stimuli.names if len(dump.stimuli.names) > 1 else ("stimuli",)
     extras = {
         "labels": dump.labels,
@@ -88,14 +96,14 @@ def _write_npz(dump: Dump, target: Path) -> None:
     }
     for name in extras.keys() & set(names):
         raise DataError(f"an input is named {name}, as another array of the .npz is", fix="use --format hdf5")
-    with _staged(target) as staged, ExitStack() as stack:
+    with ExitStack() as stack:
         # An archive takes one member at a time, so the inputs wait on disk.
-        spools = [stack.enter_context(tempfile.TemporaryFile(dir=staged.parent)) for _ in names]
+        spools = [stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for _ in names]
         sample = tuple(np.empty([size or 0 for size in spec.shape], spec.dtype) for spec in dump.stimuli.specs)
         for sample in dump.even_samples():
             for spool, array in zip(spools, sample, strict=True):
                 spool.write(array.tobytes())
-        archive = stack.enter_context(zipfile.ZipFile(staged, "w"))
+        archive = stack.enter_context(zipfile.ZipFile(path, "w"))
         for name, spool, array in zip(names, spools, sample, strict=True):
             header = {"descr": array.dtype.str, "fortran_order": False, "shape": (len(dump.items), *array.shape)}
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
@@ -107,8 +115,8 @@ def _write_npz(dump: Dump, target: Path) -> None:
                 npy_format.write_array(member, array, allow_pickle=False)
 
 
-def _write_calibration_set(dump: Dump, target: Path, raw: bool = False) -> None:
-    with _staged(target) as staged, _hdf5(staged, dump.stimuli.names, dump.labels) as value:
+def _write_calibration_set(dump: Dump, path: Path, raw: bool = False) -> None:
+    with _hdf5(path, dump.stimuli.names, dump.labels) as value:
         if raw:
             value.attrs["rawData"] = "1"
         for index, sample in enumerate(dump.samples()):
@@ -118,32 +126,34 @@ def _write_calibration_set(dump: Dump, target: Path, raw: bool = False) -> None:
                 group[str(number)] = np.frombuffer(_raw(array), np.uint8) if raw else array[None]
 
 
-def _write_test_cases(dump: Dump, target: Path) -> None:
+def _write_test_cases(dump: Dump, path: Path) -> None:
     """An nnpkg test case holds one sample, so a folder gets a file for each, and a single file stacks them."""
-    if target.suffix.lower() not in (".h5", ".hdf5"):
-        with _staged_folder(target) as folder:
-            for index, sample in enumerate(dump.samples()):
-                with _hdf5(folder / f"{index:06}.h5", dump.stimuli.names, dump.labels[index : index + 1]) as value:
-                    for number, array in enumerate(sample):
-                        value.create_dataset(str(number), data=array[None], dtype=_test_case_type(array))
+    if _is_folder(path, "nnpkg"):
+        path.mkdir()
+        for index, sample in enumerate(dump.samples()):
+            with _hdf5(path / f"{index:06}.h5", dump.stimuli.names, dump.labels[index : index + 1]) as value:
+                for number, array in enumerate(sample):
+                    value.create_dataset(str(number), data=array[None], dtype=_test_case_type(array))
         return
     if len(dump.items) > 1:
         log.warning("the samples are stacked on the batch axis; for a test case each, give --to a folder")
-    with _staged(target) as staged, _hdf5(staged, dump.stimuli.names, dump.labels) as value:
+    with _hdf5(path, dump.stimuli.names, dump.labels) as value:
         for index, sample in enumerate(dump.even_samples()):
             for number, array in enumerate(sample):
                 shape = (len(dump.items), *array.shape)
                 value.require_dataset(str(number), shape, _test_case_type(array))[index] = array
 
 
-def _write_list(dump: Dump, target: Path, named: bool) -> None:
+def _write_list(dump: Dump, path: Path, target: Path, named: bool) -> None:
     final = _raw_folder(target.absolute())
     home = Path(final.name) if dump.relative_paths else final
     if re.search(r"\s", str(home)):
-        log.warning("%s holds white space, which SNPE's and ONE's lists cannot; choose another folder for them", home)
+        fix = "choose another name" + ("" if re.search(r"\s", final.name) else ", or give --relative-paths")
+        raise DataError(f"{home} holds white space, at which SNPE and ONE would cut the list's paths", fix=fix)
     names = dump.stimuli.names
     prefixes = [f"{name}:=" if named and len(names) > 1 else "" for name in names]
-    with _staged(target) as staged, _staged_folder(final) as folder, staged.open("w", encoding="utf-8") as lines:
+    (folder := _raw_folder(path)).mkdir()
+    with path.open("w", encoding="utf-8") as lines:
         for index, sample in enumerate(dump.samples()):
             files = [f"{index:06}_{number}.raw" for number in range(len(sample))]
             for file, array in zip(files, sample, strict=True):
@@ -152,29 +162,30 @@ def _write_list(dump: Dump, target: Path, named: bool) -> None:
         _write_labels(dump, folder / _LABELS, final / _LABELS)
 
 
-def _write_labels(dump: Dump, staged: Path, final: Path) -> None:
+def _write_labels(dump: Dump, path: Path, final: Path) -> None:
     if dump.stimuli.labels:
-        staged.write_text("".join(f"{label}\n" for label in dump.labels.tolist()), encoding="utf-8")
+        path.write_text("".join(f"{label}\n" for label in dump.labels.tolist()), encoding="utf-8")
         log.warning("a list holds no labels, so their ids are in %s; LabelPath reads them back", final)
 
 
-def _write_directory(dump: Dump, target: Path) -> None:
+def _write_directory(dump: Dump, path: Path) -> None:
     if dump.stimuli.labels:
         log.warning("a folder of raw files holds no labels; every other format keeps them")
-    with _staged_folder(target) as folder:
-        for index, sample in enumerate(dump.samples()):
-            (folder / f"{index:06}.raw").write_bytes(b"".join(map(_raw, sample)))
+    path.mkdir()
+    for index, sample in enumerate(dump.samples()):
+        (path / f"{index:06}.raw").write_bytes(b"".join(map(_raw, sample)))
 
 
-WRITERS: dict[str, Callable[[Dump, Path], None]] = {
-    "npz": _write_npz,
-    "hdf5": _write_calibration_set,
-    "hdf5-raw": lambda dump, target: _write_calibration_set(dump, target, raw=True),
-    "nnpkg": _write_test_cases,
-    "list": lambda dump, target: _write_list(dump, target, named=True),
-    "one-list": lambda dump, target: _write_list(dump, target, named=False),
-    "directory": _write_directory,
+WRITERS: dict[str, Callable[[Dump, Path, Path], None]] = {
+    "npz": lambda dump, path, _: _write_npz(dump, path),
+    "hdf5": lambda dump, path, _: _write_calibration_set(dump, path),
+    "hdf5-raw": lambda dump, path, _: _write_calibration_set(dump, path, raw=True),
+    "nnpkg": lambda dump, path, _: _write_test_cases(dump, path),
+    "list": lambda dump, path, target: _write_list(dump, path, target, named=True),
+    "one-list": lambda dump, path, target: _write_list(dump, path, target, named=False),
+    "directory": lambda dump, path, _: _write_directory(dump, path),
 }
+"""Each takes the path to write, and the one that it will be moved to."""
 
 
 def _raw(array: Array) -> bytes:
@@ -199,25 +210,3 @@ def _hdf5(path: Path, names: Sequence[str], labels: Array) -> Iterator[Any]:
         if (labels >= 0).any():
             file["labels"] = labels
         yield file.create_group("value")
-
-
-@contextmanager
-def _staged(target: Path) -> Iterator[Path]:
-    if target.exists() and not target.is_file():
-        raise DataError(f"{target} exists and is not a file", fix="give --to a file's name")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".quantini-") as scratch:
-        yield Path(scratch) / "file"
-        (Path(scratch) / "file").replace(target)
-
-
-@contextmanager
-def _staged_folder(target: Path) -> Iterator[Path]:
-    """A reader takes every file in the folder, so an earlier dump there is replaced whole."""
-    if target.exists() and not (target.is_dir() and all(_OUR_NAMES.fullmatch(old.name) for old in target.iterdir())):
-        raise DataError(f"{target} exists and holds other files", fix="give --to a new or empty folder")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".quantini-") as scratch:
-        (new := Path(scratch) / "new").mkdir()
-        yield new
-        if target.exists():
-            target.rename(Path(scratch) / "old")
-        new.rename(target)
