@@ -7,7 +7,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pipeline.export.base import Context
@@ -15,21 +14,19 @@ from pipeline.export.c import footprint, syntax
 from pipeline.export.c.arena import Arena, plan_arena
 from pipeline.export.c.frontend import ExportedFrontEnd, export_front_end
 from pipeline.export.c.lower import lower
-from pipeline.export.c.ports import float_bytes, reference_outputs
 from pipeline.export.c.program import Combine, Conv, Program
 from pipeline.export.c.schedule import schedule_program
 from pipeline.export.c.schedule.calls import Schedule
 from pipeline.export.c.schedule.views import Kind
 from pipeline.export.c.sections import CExport, Rescaling
 from pipeline.export.c.source import port_names, write_steps
+from pipeline.export.c.vectors import make_vectors
 from pipeline.graph.spec import Spec, format_shape
-from pipeline.model.network import Tensors
 from pipeline.quant.plan import Plan
 
 FOOTPRINT = "footprint.json"
 FOOTPRINT_VERSION = 1
 COMPILER_FLAGS = ("-std=c99", "-ffp-contract=off")
-_TEST_VECTORS = 4
 _BAND_BYTES = (None, 2048, 1024, 512, 0)
 """From the fastest to the smallest."""
 
@@ -75,7 +72,7 @@ def write_folder(section: CExport, plan: Plan, context: Context, folder: Path) -
     for name, text in texts.items():
         (folder / name).write_bytes(text.encode())
     (folder / "test").mkdir()
-    for name, content in zip(("input.f32", "expected.f32"), _test_vectors(chosen.program, context), strict=True):
+    for name, content in zip(("input.f32", "expected.f32"), make_vectors(chosen.program), strict=True):
         (folder / "test" / name).write_bytes(content)
 
 
@@ -131,19 +128,3 @@ def _template_values(section: CExport, chosen: Design, context: Context) -> dict
         "fused_pools": any(map(footprint.has_pool, calls)),
         "needs_infinity": any("INFINITY" in text or "NAN" in text for step in steps for text in step.definitions),
     }
-
-
-def _test_vectors(program: Program, context: Context) -> tuple[bytes, bytes]:
-    """Calibration inputs, and what the NumPy reference makes of them in a row, with the state carried."""
-    samples = context.examples[:_TEST_VECTORS] or (_ramps(program),)
-    inputs, expected, state = [], [], Tensors()
-    for sample in samples:
-        inputs += [sample[name] for name in program.inputs]
-        results = reference_outputs(program, {name: sample[name] for name in program.inputs} | state)
-        expected += [results[name] for name in program.outputs]
-        state = {each.input: results[each.output] for each in program.state}
-    return float_bytes(inputs), float_bytes(expected)
-
-
-def _ramps(program: Program) -> Tensors:
-    return {name: (np.arange(tensor.size) * 37 % 64 / 32 - 1) for name, tensor in program.inputs.items()}

@@ -73,7 +73,7 @@ def stream(tmp_path_factory, program):
     model, frames = denoiser.denoiser(), np.split(denoiser.band_levels(48), 48, axis=2)
     samples, exact = carried(lambda feeds: run(model, feeds), frames)
     plan = plan_for(network_of(model, samples[0], state=denoiser.STATE), samples)
-    folder = export(tmp_path_factory.mktemp("c"), plan, samples)
+    folder = export(tmp_path_factory.mktemp("c"), plan)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CC", "cc -DQ_PORTABLE")  # It builds in a third of the time.
         runner = CExport().load(plan, folder, tmp_path_factory.mktemp("scratch"), ["e1", "emb", "no such tensor"])

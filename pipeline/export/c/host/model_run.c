@@ -12,6 +12,10 @@
 #ifdef HAS_POSIX
 #include <sys/stat.h>
 #endif
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
 
 #include "q_kernels.h"
 
@@ -179,6 +183,9 @@ void q_trace(const void *buffer, size_t bytes) { fwrite(buffer, 1, bytes, stdout
 static int serve(void)
 {
     uint32_t repeats;
+#ifdef _WIN32 /* Its text mode would change line ends, and stop at the byte 26. */
+    if (_setmode(_fileno(stdin), _O_BINARY) < 0 || _setmode(_fileno(stdout), _O_BINARY) < 0) return WRONG_USE;
+#endif
     puts(Q_TARGET);
     while (!fflush(stdout) && fread(&repeats, 4, 1, stdin) == 1) {
         if (fread(arena, 1, RUN_STATE_SIZE, stdin) != RUN_STATE_SIZE || read_inputs(stdin) != 1) return WRONG_USE;
