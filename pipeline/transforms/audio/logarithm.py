@@ -40,12 +40,14 @@ class Logarithm:
     shift: float
     relative_to_peak: bool
     top_db: float
+    peak_per_channel: bool
 
-    def __call__(self, values: Array) -> Array:
+    def __call__(self, values: Array, channel_axis: int = 2) -> Array:
+        axes = tuple(axis for axis in range(values.ndim) if axis != channel_axis or not self.peak_per_channel)
         result = self.factor * np.log(np.maximum(values, self.floor) + self.offset) - self.shift
         if self.relative_to_peak:
-            result -= result.max()
-        return np.asarray(np.maximum(result, result.max() - self.top_db) if self.top_db else result)
+            result -= result.max(axes, keepdims=True)
+        return np.asarray(np.maximum(result, result.max(axes, keepdims=True) - self.top_db) if self.top_db else result)
 
 
 @keys
@@ -62,6 +64,8 @@ class LogKeys(Transformation):
     """Make each stimulus's peak 0 instead, as librosa's `ref=np.max` does."""
     top_db: NonNegative | None = None
     """Decibels kept below each stimulus's peak; 0 keeps all, as a stream needs. librosa and torchaudio's MFCC: 80."""
+    peak_per_channel: bool | None = None
+    """Whether each channel has its own peak. librosa: 1, as since its version 1.0. The others: 0."""
 
     def _logarithm(self, convention: Convention, decibels: LogScale, top_db: float) -> Logarithm:
         scale = self.log_scale or (LogScale.NATURAL if convention is Convention.TENSORFLOW else decibels)
@@ -77,7 +81,8 @@ class LogKeys(Transformation):
             key = "Floor" if self.offset is None else "Offset"
             raise SizeError(key, "the logarithm of silence would be infinite", fix="set Floor or Offset, such as 1e-10")
         shift = _FACTORS[scale] * math.log(max(self.reference, floor))
-        return Logarithm(_FACTORS[scale], floor, offset, shift, self.relative_to_peak, top_db)
+        per_channel = convention is Convention.LIBROSA if self.peak_per_channel is None else self.peak_per_channel
+        return Logarithm(_FACTORS[scale], floor, offset, shift, self.relative_to_peak, top_db, per_channel)
 
 
 @section("LogTransformation")
@@ -98,9 +103,16 @@ class Log(LogKeys):
         return replace(replace(spec, power=None) if isinstance(spec, Features) else spec, dtype="float32")
 
     def notices(self, spec: Spec) -> list[str]:
-        if spec.sample_rate or (isinstance(spec, Features) and spec.power is None):
-            return ["Log's input is not a spectrogram, and its negative values are lost; MFCC takes its own logarithm"]
+        if self._may_lose_values(spec):
+            return ["Log's input is not a spectrogram, and must not be negative; MFCC takes its own logarithm"]
         return []
 
+    def _may_lose_values(self, spec: Spec) -> bool:
+        is_signed = bool(spec.sample_rate) or (isinstance(spec, Features) and spec.power is None)
+        return is_signed and self.floor is None
+
     def apply(self, frame: Array, spec: Spec) -> Array:
+        if self._may_lose_values(spec) and frame.min() < 0:
+            fix = "remove this step if MFCC or Log comes before it; to clip them on purpose, set Floor"
+            raise SizeError("", "Log's input is not a spectrogram, and its negative values would be lost", fix=fix)
         return self.logarithm(spec)(frame.astype(np.float64)).astype(np.float32)

@@ -251,5 +251,5 @@ class MFCC(LogKeys, MelKeys):
         return self._features(spec, len(self.dct()), None)
 
     def apply(self, frame: Array, spec: Spec) -> Array:
-        log_mel = self.logarithm()(self.mel_bank(spec)(self.stft()(frame)))
+        log_mel = self.logarithm()(self.mel_bank(spec)(self.stft()(frame)), channel_axis=1)
         return laid_out(np.einsum("tcb,kb->tck", np.ascontiguousarray(log_mel), self.dct()), self.frames_along)

@@ -83,10 +83,25 @@ def test_features_match_librosas(name):
     assert agreement_db(expected(), run_audio(Y, *steps)) > 110
 
 
-def test_each_channel_of_stereo_gets_its_own_features():
-    stereo = np.stack([Y, 0.3 * Y[::-1]])
-    actual = run(stereo.T[None], MFCC(), rate=16000)
-    assert agreement_db(feature.mfcc(y=stereo, sr=16000), actual.transpose(2, 0, 1)) > 110
+STEREO = np.stack([Y, 0.3 * Y[::-1]])
+
+
+@pytest.mark.parametrize("name", ["mfcc", "decibels"])
+def test_each_channel_of_stereo_gets_its_own_features(name):
+    if name == "mfcc":
+        steps, expected = [MFCC()], [feature.mfcc(y=y, sr=16000) for y in STEREO]
+    else:
+        steps = [MelSpectrogram(), Log(relative_to_peak=True)]
+        expected = [librosa.power_to_db(feature.melspectrogram(y=y, sr=16000), ref=np.max) for y in STEREO]
+    actual = run(STEREO.T[None], *steps, rate=16000)
+    assert agreement_db(np.stack(expected), actual.transpose(2, 0, 1)) > 110
+
+
+def test_channels_can_share_a_peak_as_before_librosa_1():
+    decibels = librosa.power_to_db(feature.melspectrogram(y=STEREO, sr=16000), top_db=None)
+    expected = feature.mfcc(S=np.maximum(decibels, decibels.max() - 80))
+    actual = run(STEREO.T[None], MFCC(peak_per_channel=False), rate=16000)
+    assert agreement_db(expected, actual.transpose(2, 0, 1)) > 110
 
 
 def test_cqt_bins_are_refused_where_librosa_would_refuse_them():

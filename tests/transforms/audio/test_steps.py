@@ -166,3 +166,11 @@ def test_doubtful_bands_and_logarithms_earn_a_notice():
     assert "ends at 8000 Hz" in MelSpectrogram(max_frequency=11025).notices(SECOND)[0]
     assert "MFCC takes its own logarithm" in Log().notices(inferred(SECOND, MFCC()))[0]
     assert MelSpectrogram().notices(SECOND) == Log().notices(inferred(SECOND, MelSpectrogram())) == []
+
+
+def test_log_drops_negative_values_only_when_asked():
+    clip = np.sin(np.arange(4000, dtype=np.float32))
+    for steps in ([], [MFCC()], [MelSpectrogram(), Log()]):
+        with pytest.raises(SizeError, match="negative values would be lost"):
+            run_audio(clip, *steps, Log())
+    assert run_audio(clip, Log(floor=0.1)).min() == pytest.approx(-10)

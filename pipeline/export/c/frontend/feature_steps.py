@@ -39,7 +39,10 @@ def _strides(spec: Spec) -> tuple[int, int, int]:
 
 
 def _log(program: Program, stage: Stage, step: Log) -> None:
-    take_logarithm(program, stage, step.logarithm(stage.before), size_of(stage.before))
+    log = step.logarithm(stage.before)
+    if log.peak_per_channel and (log.top_db or log.relative_to_peak) and stage.before.shape[2] != 1:
+        raise NotExportableError("takes a peak for each channel, which has no C form")
+    take_logarithm(program, stage, log, size_of(stage.before))
 
 
 def _affine(program: Program, stage: Stage, step: RangeAffine) -> None:
