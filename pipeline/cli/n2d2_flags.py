@@ -95,6 +95,7 @@ class Flags:
             )
         elif self.act_rescaling_mode:
             yield f"{section}.Rescaling", self.act_rescaling_mode, f"-act-rescaling-mode {self.act_rescaling_mode}"
+        yield "database.Convention", "N2D2", "N2D2's command line"
         if self.seed:  # N2D2 takes 0 from the clock, which no one can repeat.
             yield "database.Seed", str(self.seed), f"-seed {self.seed}"
         if self.nb_test >= 0:

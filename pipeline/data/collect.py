@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.database import BaseDatabase, Database, Listing, OnError, Opening, WindowTail
+from pipeline.data.databases.labels import natural_order
 from pipeline.data.items import Entry, Header, Item, Kind, Reader, Split
 from pipeline.data.partition import Drawer, spread
 from pipeline.data.survey import report_skipped, some, survey
@@ -33,7 +34,7 @@ class Dataset:
     headers: dict[Split, dict[Header, list[Item]]] = field(default_factory=lambda: {split: {} for split in Split})
     """The items of each set whose header was read, by what it says."""
     first: Header | None = None
-    """The first file's header, whose type the other images take."""
+    """The first file's header."""
     skipped: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -43,6 +44,10 @@ class Dataset:
     @property
     def seed(self) -> int:
         return int(self.node.config.seed)
+
+    @property
+    def as_n2d2(self) -> bool:
+        return bool(self.node.config.as_n2d2)
 
     @property
     def skips_errors(self) -> bool:
@@ -73,20 +78,39 @@ def collect(graph: Graph, inputs: Mapping[str, Spec]) -> Dataset:
     if first.config.default_label:
         dataset.label_ids[first.config.default_label] = 0
     drawer = Drawer(dataset.seed)
+    opened = []
     for node, database in _chain(graph, first):
+        with _blaming(node), _collector_paused():
+            opened.append((node, database, database.open(Opening(inputs, node.text("DataPath")))))
+    with _blaming(first):
+        for label in _fixed_labels([listing for _, _, listing in opened]):
+            dataset.label_ids.setdefault(label, len(dataset.label_ids))
+    for node, database, listing in opened:
         drawer.random = database.random_partitioning
-        try:
-            with _collector_paused():
-                _add(dataset, node, database, database.open(Opening(inputs, node.text("DataPath"))), drawer)
-        except SectionError as error:
-            raise RecipeError(node.locate(error)) from error
-        except DataError as error:
-            raise RecipeError(*(_placed(problem, node) for problem in error.problems)) from error
+        with _blaming(node), _collector_paused():
+            _add(dataset, node, database, listing, drawer)
     if not any(dataset.sets.values()):
         raise RecipeError(first.problem("Test", "every set is empty", fix="raise Learn, Validation or Test"))
     _check_groups(dataset)
     _shorten_test(dataset, first.config.test_samples)
     return dataset
+
+
+def _fixed_labels(listings: Sequence[Listing]) -> Sequence[str]:
+    """The labels of all sections are ordered together, so that ids do not depend on which holds which."""
+    if listings[0].labels or listings[0].by_appearance:
+        return listings[0].labels
+    return natural_order(entry.label for listing in listings for entry in listing.entries)
+
+
+@contextmanager
+def _blaming(node: Node[Any]) -> Iterator[None]:
+    try:
+        yield
+    except SectionError as error:
+        raise RecipeError(node.locate(error)) from error
+    except DataError as error:
+        raise RecipeError(*(_placed(problem, node) for problem in error.problems)) from error
 
 
 def _shorten_test(dataset: Dataset, count: int) -> None:
@@ -133,17 +157,16 @@ def _add(dataset: Dataset, node: Node[Any], database: BaseDatabase, listing: Lis
     dataset.skipped.update(skipped)
     if node is dataset.node:
         dataset.reader, dataset.first = listing.reader, next(iter(found.headers.values()))
-    known = set(dataset.labels)
     # Skipped files count here, so that losing a label's every file cannot shift the other ids.
-    for label in (*listing.labels, *(entry.label for entry in listing.entries)):
+    for label in (entry.label for entry in listing.entries):
         if label is not None:
             dataset.label_ids.setdefault(label, len(dataset.label_ids))
     entries = [entry for entry in listing.entries if id(entry) not in found.faults]
     dataset.entries += entries
     prefix = _prefix(dataset.node.config, database)
     # A gap in numbered labels, or a label that was all skipped, must not be the smallest in equal partitioning.
-    gaps = set(dataset.labels) - {entry.label for entry in entries} - known
-    labels = [label for label in dataset.labels if label not in gaps]
+    present = {entry.label for entry in dataset.entries} | {dataset.node.config.default_label or None}
+    labels = [label for label in dataset.labels if label in present]
     for split, members in database.divide(entries, labels, drawer).items():
         for entry in members:
             name = os.path.normpath(prefix + entry.name) if prefix else entry.name

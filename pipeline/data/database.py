@@ -27,6 +27,11 @@ class OnError(StrEnum):
     SKIP = "Skip"
 
 
+class Convention(StrEnum):
+    QUANTINI = "Quantini"
+    N2D2 = "N2D2"
+
+
 class WindowTail(StrEnum):
     DROP = "Drop"
     PAD = "Pad"
@@ -47,7 +52,9 @@ class Listing:
     entries: Sequence[Entry]
     reader: Reader
     labels: Sequence[str] = ()
-    """Labels whose ids are fixed. The others follow in order of appearance."""
+    """Labels whose ids the data set itself fixes."""
+    by_appearance: bool = False
+    """Whether labels are numbered as they first occur. Else names are sorted, and numbers are their own ids."""
 
 
 @keys
@@ -55,9 +62,12 @@ class BaseDatabase(Section):
     """The keys of every database."""
 
     ROLE: ClassVar[Role] = Role.DATABASE
-    CARRIED: ClassVar[tuple[str, ...]] = ("random_partitioning", "seed", "on_error")
+    CARRIED: ClassVar[tuple[str, ...]] = ("convention", "random_partitioning", "seed", "on_error")
     """The fields that a LoadMore section inherits."""
 
+    convention: Convention = Convention.QUANTINI
+    """N2D2 lists data as N2D2 does: labels get ids as they first occur, stray files take one and empty folders none,
+    every label is divided by the smallest one's count, and EXIF rotation is ignored."""
     random_partitioning: bool = True
     """Draw the sets at random, from Seed. With 0, each set takes the head of what is left."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 1
@@ -72,6 +82,13 @@ class BaseDatabase(Section):
     """Keep every sample out of the results: the report, `exports.zip`, vendors' input files and reproducers."""
     load_in_memory: bool = False
     """Accepted for N2D2's recipes. Data is always read as it is needed."""
+
+    @property
+    def as_n2d2(self) -> bool:
+        return self.convention is Convention.N2D2
+
+    def file_reader(self) -> FileReader:
+        return FileReader(upright=not self.as_n2d2)
 
     def open(self, opening: Opening) -> Listing:
         raise NotImplementedError
@@ -93,8 +110,9 @@ class PartitionedDatabase(BaseDatabase):
     """The share for Test; by default the rest. As in N2D2, whatever is left over joins Test too."""
     per_label_partitioning: bool = True
     """Divide each label on its own. With 0, Learn, Validation and Test are counts, drawn from one pool."""
-    equiv_label_partitioning: bool = True
-    """Take the shares of the smallest label's count, so that Learn and Validation hold as many of each label."""
+    equiv_label_partitioning: bool | None = None
+    """Take the shares of the smallest label's count, so that Learn and Validation hold as many of each label. By
+    default 0, or 1 under Convention=N2D2."""
     load_more: str = ""
     """A further section with the same keys and no Type, whose data is divided on its own and added."""
 
@@ -107,11 +125,14 @@ class PartitionedDatabase(BaseDatabase):
                 f"the shares of Learn, Validation and Test add up to {total:g}, which is more than 1",
                 fix="give shares such as Learn=0.6 and Validation=0.2, or set PerLabelPartitioning=0 to give counts",
             )
+        for key, value in (("Learn", self.learn), ("Validation", self.validation), ("Test", self.test or 0)):
+            if not self.per_label_partitioning and value != int(value) and not self.as_n2d2:
+                message = f"with PerLabelPartitioning=0, {key} is a count of stimuli, but it is {value:g}"
+                raise SectionError(key, message, fix=f"give {key} a whole number, or remove PerLabelPartitioning")
 
     def divide(self, entries: Sequence[Entry], labels: Sequence[str], drawer: Drawer) -> dict[Split, list[Entry]]:
-        shares = Shares(
-            self.learn, self.validation, self.test, self.per_label_partitioning, self.equiv_label_partitioning
-        )
+        equal = self.as_n2d2 if self.equiv_label_partitioning is None else self.equiv_label_partitioning
+        shares = Shares(self.learn, self.validation, self.test, self.per_label_partitioning, equal)
         return partition(entries, labels, shares, drawer)
 
 
@@ -129,17 +150,18 @@ class Database(PartitionedDatabase):
     """Drop a last, incomplete window, or pad it with silence. A recording shorter than one window is always padded."""
 
     def entries(self) -> Iterable[Entry]:
-        """Every stimulus, in a repeatable order. Labels get their ids in order of appearance."""
+        """Every stimulus, in a repeatable order. Named labels are sorted, and numbered ones are their own ids."""
         raise NotImplementedError
 
     def read(self, entry: Entry) -> tuple[Array, float | None]:
         """A vector, a matrix or (rows, columns, channels), with its sample rate if it is a waveform."""
-        header, (frame,) = FileReader().read(entry)
+        header, (frame,) = self.file_reader().read(entry)
         return frame, header.specs[0].sample_rate
 
     def open(self, opening: Opening) -> Listing:
         reads_files = type(self).read is Database.read
-        return Listing(list(self.entries()), FileReader() if reads_files else _PluginReader(self))
+        reader = self.file_reader() if reads_files else _PluginReader(self)
+        return Listing(list(self.entries()), reader, by_appearance=self.as_n2d2)
 
 
 class _PluginReader(Reader):

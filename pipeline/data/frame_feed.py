@@ -128,7 +128,8 @@ class FrameFeed:
         chains = [[chain.whole, *chain.channels] for chain in frames.chains.values()]
         steps = [[[link.config for link in links] for links in chain] for chain in chains]
         declaration = frames.declaration
-        return by_content([steps, frames.intake, declaration.config, declaration.provider.nb_channels, self.specs])
+        reading = [frames.intake, self._dataset.as_n2d2]  # The convention decides whether photos are turned.
+        return by_content([steps, reading, declaration.config, declaration.provider.nb_channels, self.specs])
 
     def _prove(self, groups: Mapping[Chain, Mapping[Header, list[Item]]]) -> dict[Chain, dict[Header, Route]]:
         routes: dict[Chain, dict[Header, Route]] = {}
@@ -142,10 +143,12 @@ class FrameFeed:
             problems += self._misfits(headers, routes[chain])
         if problems:
             raise RecipeError(*dict.fromkeys(problems))
+        provider = self._frames.declaration.node
+        range_stated = bool(provider and provider.given("SampleRange"))
         for chain, headers in groups.items():
             sources = {header: route.source for header, route in routes[chain].items()}
             notices.of_intake(headers, sources, self._frames.intake)
-            notices.of_steps(headers, {key: route.trail for key, route in routes[chain].items()}, self._frames.intake)
+            notices.of_steps(headers, {key: route.trail for key, route in routes[chain].items()}, range_stated)
         return routes
 
     def _misfits(self, headers: Mapping[Header, list[Item]], routes: Mapping[Header, Route]) -> list[Problem]:

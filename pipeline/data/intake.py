@@ -1,5 +1,6 @@
 """Brings decoded files to one form before the first transformation: sample range, bit depth and channels."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,18 +19,23 @@ class Intake:
     channels_last: bool
     """How a tensor of three axes is stored."""
     image_dtype: str | None
-    """The first image's, which all others take."""
+    """The type that all images take: the commonest, or for N2D2 the first one's."""
     image_channels: tuple[int, ...]
     """The channel counts that were seen. Images are converted only where they differ among themselves."""
 
     @classmethod
     def of(cls, dataset: Dataset, provider: Provider) -> "Intake":
-        headers = {header for split in dataset.headers.values() for header in split if header.kind is Kind.IMAGE}
+        headers = {key: items for key, items in dataset.merged_headers().items() if key.kind is Kind.IMAGE}
         first = dataset.first
+        dtypes: Counter[str] = Counter()
+        for header, items in headers.items():
+            dtypes[header.specs[0].dtype] += len(items)
+        if first and first.kind is Kind.IMAGE and (dataset.as_n2d2 or not dtypes):
+            dtypes = Counter([first.specs[0].dtype])
         return cls(
             integer_audio=provider.sample_range is SampleRange.INTEGER,
             channels_last=provider.layout is Layout.HWC,
-            image_dtype=first.specs[0].dtype if first and first.kind is Kind.IMAGE else None,
+            image_dtype=max(sorted(dtypes, reverse=True), key=dtypes.__getitem__, default=None),
             image_channels=tuple(sorted({header.specs[0].shape[2] or 0 for header in headers})),
         )
 

@@ -10,7 +10,7 @@ from pipeline.data.chain import Chain, Traced
 from pipeline.data.intake import Intake
 from pipeline.data.items import Header, Item, Kind
 from pipeline.data.survey import some
-from pipeline.errors import Problem
+from pipeline.errors import Problem, RecipeError
 from pipeline.graph.node import Node
 from pipeline.graph.spec import Spec
 
@@ -39,7 +39,7 @@ def of_intake(headers: Headers, sources: Mapping[Header, Spec], intake: Intake) 
     for change, names in _names(headers, lambda header: _channel_change(header, sources[header])).items():
         log.warning("%s: %s", change, some(names))
     for dtype, names in _names(headers, lambda header: _other_depth(header, intake)).items():
-        log.warning("%s images are scaled to the first file's type, %s: %s", dtype, intake.image_dtype, some(names))
+        log.warning("%s images are scaled to the others' type, %s: %s", dtype, intake.image_dtype, some(names))
         if intake.image_dtype == "uint16":
             log.warning("every image now reaches the transformations as 0..65535, so dividing by 255 is not enough")
     scales = _names(headers, lambda header: header.kind is Kind.AUDIO and header.full_scale)
@@ -48,18 +48,18 @@ def of_intake(headers: Headers, sources: Mapping[Header, Spec], intake: Intake) 
         log.warning("SampleRange=Integer gives the files different full scales: %s", ranges)
 
 
-def of_steps(headers: Headers, trails: Trails, intake: Intake) -> None:
-    """Each step's own notices, for the commonest files, and the division that suggests N2D2's sample range."""
+def of_steps(headers: Headers, trails: Trails, range_stated: bool) -> None:
+    """Each step's own notices, for the commonest files. Raises RecipeError for a division meant for raw samples."""
     commonest = sorted(trails, key=lambda header: -len(headers[header]))[:1]
     for header in commonest:
         for step in trails[header]:
             for notice in step.link.config.notices(step.before):
                 log.warning("%s: [%s] %s", step.link.place(), step.link.name, notice)
-        if header.kind is Kind.AUDIO and not intake.integer_audio:
-            _warn_of_second_scaling(trails[header])
+        if header.kind is Kind.AUDIO and not range_stated:
+            _refuse_second_scaling(trails[header])
 
 
-def _warn_of_second_scaling(trail: Sequence[Traced]) -> None:
+def _refuse_second_scaling(trail: Sequence[Traced]) -> None:
     gain = 1.0
     for step in trail:
         if step.link.config.TYPE != "RangeAffineTransformation":
@@ -71,12 +71,9 @@ def _warn_of_second_scaling(trail: Sequence[Traced]) -> None:
             gain *= float(np.abs(result[0, 1] - result[0, 0]).max()) / 2**20
         # Features such as decibels are often divided by 100, but never by 30,000.
         if 0 < gain < (1 / 126 if step.before.sample_rate else 1 / 30_000):
-            log.warning(
-                "%s: [%s] divides the audio by %.0f, but it is read as -1..1 already; remove the step, or set "
-                "SampleRange=Integer in [sp] for N2D2's raw sample values",
-                *(step.link.place("FirstValue"), step.link.name, 1 / gain),
-            )
-            return
+            message = f"this divides the audio by {1 / gain:.0f}, but it is read as -1..1 already"
+            fix = "remove the step, or set SampleRange=Integer in [sp] for raw sample values (Unit if you mean it)"
+            raise RecipeError(step.link.problem("FirstValue", message, fix=fix))
 
 
 def _channel_change(header: Header, source: Spec) -> str:

@@ -96,11 +96,11 @@ def _measure(
                 continue
             raise
         if not overall.count and np.dtype(route.final.dtype).kind in "iu":
-            log.warning(
-                "%s: [%s] measures %s data after its scaling to 0..1, but the steps below get it unscaled; "
-                "put a RangeAffineTransformation above this section",
-                *(node.place(), node.name, route.final.dtype),
-            )
+            message = f"this measures {route.final.dtype} data scaled to 0..1, but the steps below get it unscaled"
+            fix = "put a RangeAffineTransformation above this section"
+            if not dataset.as_n2d2:
+                raise RecipeError(node.problem("", message, fix=f"{fix}, or set Convention=N2D2 in [database]"))
+            log.warning("%s: [%s] %s; %s", node.place(), node.name, message, fix)
         frame = frame.astype(np.float64)
         overall.add(frame.size, frame.mean(), frame.var() * frame.size)
         low, high = min(low, frame.min()), max(high, frame.max())

@@ -1,9 +1,9 @@
 """Feeds stored tensors as they are, checked against the model's inputs or the provider's size."""
 
 import logging
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -12,12 +12,11 @@ from pipeline.data.feed import FrontEndFacts, by_content, common, fit
 from pipeline.data.items import Header, Item, Reader, Split
 from pipeline.data.provider import Declaration, ProviderConfig
 from pipeline.data.survey import some
-from pipeline.errors import DataError, Problem, RecipeError, SectionError, did_you_mean
+from pipeline.data.tensors.pairing import pair_arrays
+from pipeline.errors import DataError, Problem, RecipeError, SectionError
 from pipeline.graph.spec import Array, Shape, Spec, Step, format_shape
 
 log = logging.getLogger(__name__)
-
-_NUMBERED = re.compile(r"(arr_|dataset )?\d+")
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class TensorFeed:
         self._inputs = self._wanted(model_inputs or {})
         self.names = tuple(each.name for each in self._inputs)
         try:
-            self._sources = {reader: self._pair(reader.names) for reader in self._readers()}
+            self._sources = {reader: self._pair(reader, item) for reader, item in self._readers().items()}
         except SectionError as error:
             raise RecipeError(dataset.node.locate(error)) from error
         stored, delivered = self._prove()
@@ -61,8 +60,11 @@ class TensorFeed:
     def settings(self) -> object:
         return by_content([[(each.name, each.shapes, each.dtype) for each in self._inputs], [*self._sources.values()]])
 
-    def _readers(self) -> list[Reader]:
-        return list(dict.fromkeys(item.reader for items in self._dataset.sets.values() for item in items))
+    def _readers(self) -> dict[Reader, Item]:
+        """Each with an item whose header is sound."""
+        sound = (item for items in self._dataset.merged_headers().values() for item in items)
+        listed = (item for items in self._dataset.sets.values() for item in items)
+        return {item.reader: item for item in chain(listed, sound)}
 
     def _wanted(self, model_inputs: Mapping[str, Spec]) -> list[_Input]:
         declared, stored = self._declaration.shape, self._dataset.reader.names
@@ -81,35 +83,12 @@ class TensorFeed:
         origin = f"{self._declaration.node.origin(self._declaration.key)} declares {format_shape(declared)}"
         return [replace(inputs[0], shapes=(declared,), origin=origin)]
 
-    def _pair(self, stored: tuple[str, ...]) -> tuple[int, ...]:
-        """Which stored array feeds each input: the one of its name, else the next of those left."""
-        stored = tuple(self._as_input(name, stored) for name in stored)
-        spare = [index for index, name in enumerate(stored) if name not in self.names]
-        unmatched = [name for name in self.names if name not in stored]
-        if unmatched and len(unmatched) != len(spare):
-            hint = did_you_mean(unmatched[0], stored)
-            raise SectionError(
-                "DataPath",
-                f"the data has {len(stored)} arrays ({some(stored, 8)}), but there are {len(self.names)} inputs "
-                f"({some(self.names, 8)})",
-                notes=[f"no array is named {unmatched[0]}; {hint}"] if hint else [],
-                fix="name each array after its input, or store one for each input, in order; "
-                "if one holds the labels, name it with LabelArray",
-            )
-        if spare and not unmatched:
-            log.warning(
-                "no input is named after these arrays, which are not used: %s", some([stored[i] for i in spare])
-            )
-        if len(spare) > 1 and unmatched and not all(_NUMBERED.fullmatch(stored[index]) for index in spare):
-            pairs = (f"{stored[index]} feeds {name}" for index, name in zip(spare, unmatched, strict=True))
-            log.warning("the arrays are not named after the inputs, so they go in order: %s", ", ".join(pairs))
-        left = iter(spare)
-        return tuple(stored.index(name) if name in stored else next(left) for name in self.names)
+    def _pair(self, reader: Reader, item: Item) -> tuple[int, ...]:
+        def fits(name: str, index: int) -> bool:
+            stored, wanted = reader.header(item.entry).specs[index], self._inputs[self.names.index(name)]
+            return _fitted(stored.shape, wanted.shapes) is not None and _castable(stored.dtype, wanted.dtype)
 
-    def _as_input(self, name: str, stored: tuple[str, ...]) -> str:
-        """The input that an array's name plainly means: `Mask` for `mask`, or `input` for TensorFlow's `input:0`."""
-        inputs, rivals = ([each for each in names if _plain(each) == _plain(name)] for names in (self.names, stored))
-        return inputs[0] if len(inputs) == len(rivals) == 1 else name
+        return pair_arrays(self.names, reader.names, self._dataset.node.config.input_arrays, fits)
 
     def _prove(self) -> tuple[list[Spec], list[tuple[Spec, ...]]]:
         headers = self._dataset.merged_headers()
@@ -140,7 +119,7 @@ class TensorFeed:
             stored = header.specs[index]
             shape = _fitted(stored.shape, wanted.shapes)
             dtype = wanted.dtype or ("float32" if np.dtype(stored.dtype).kind == "f" else stored.dtype)
-            if shape is None or (np.dtype(stored.dtype).kind == "f" and np.dtype(dtype).kind != "f"):
+            if shape is None or not _castable(stored.dtype, dtype):
                 problems.append(self._misfit(f"{item.reader.names[index]} of {where}", stored, wanted, shape is None))
             specs.append(Spec(shape or (), dtype, stored.sample_rate))
         if problems:
@@ -160,8 +139,8 @@ class TensorFeed:
         return self._dataset.node.problem("DataPath", message, fix=fix)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r":0$|[\W_]", "", name).casefold()
+def _castable(stored: str, wanted: str | None) -> bool:
+    return np.dtype(stored).kind != "f" or np.dtype(wanted or stored).kind == "f"
 
 
 def _shown(spec: Spec) -> str:

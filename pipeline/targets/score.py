@@ -116,7 +116,8 @@ class Score(Target):
 
     def _mapping(self, site: Site) -> LabelMap:
         if self.labels_mapping:
-            return read_mapping(self.labels_mapping, site.labels if site.labelled else ())
+            present = {item.label for item in site.items}
+            return read_mapping(self.labels_mapping, site.labels if site.labelled else (), present)
         return LabelMap({label: label for label in range(len(site.labels))} if site.labelled else {})
 
     def _check_classes(self, site: Site, mapping: LabelMap, outputs: int) -> None:

@@ -29,7 +29,8 @@ class Timeline(Target):
     """Which entry of the tensor's last axis is the score, where there are several."""
     annotations: Path | None = None
     """A folder with a file for each recording, of the same stem and the extension txt, csv, tsv or lab. Each line
-    is `start end [label]` in seconds; an empty file means that nothing happens."""
+    is `start end [label]` in seconds; an empty file means that nothing happens. Or one table for all, with
+    DCASE's columns `filename onset offset event_label`."""
     positive: tuple[str, ...] = ()
     """The labels to detect. With Annotations these are event labels, and unset means all. Without, they are the
     database's labels, and cover whole recordings."""
@@ -44,8 +45,8 @@ class Timeline(Target):
         errors = list(self._size_errors(site))
         if self.annotations:
             known: set[str] = set()
-            files = PairedFiles("Annotations", self.annotations, EXTENSIONS)
-            unread = files.check(site, lambda path: known.update(event.label for event in read_events(path)))
+            files = PairedFiles("Annotations", self.annotations, EXTENSIONS, may_be_shared=True)
+            unread = files.check(site, lambda *paths: known.update(event.label for event in read_events(*paths)))
             errors += unread or (self._unknown_labels(sorted(known)) if site.items else [])
         else:
             errors += self._unknown_labels([plain(label) for label in site.labels])
@@ -78,8 +79,8 @@ class Timeline(Target):
         wanted = {plain(label) for label in self.positive}
         if not self.annotations:
             return [Event(0, math.inf)] if item.label >= 0 and plain(site.labels[item.label]) in wanted else []
-        path = PairedFiles("Annotations", self.annotations, EXTENSIONS).find(item)
-        events, duration = read_events(path), self.times(site, count, within=1).max(initial=0)
+        path = PairedFiles("Annotations", self.annotations, EXTENSIONS, may_be_shared=True).find(item)
+        events, duration = read_events(path, item.path), self.times(site, count, within=1).max(initial=0)
         if window := window_seconds(item):
             shifted = (Event(event.start - window[0], event.end - window[0], event.label) for event in events)
             events = [event for event in shifted if event.end > 0 and event.start < window[1]]

@@ -49,7 +49,7 @@ def test_a_recipe_for_audio_passes_the_check(desk, shape, expected):
     soundfile.write(desk.folder / "words; v2/go/odd.flac", np.zeros((900, 2)), 22050)
     desk.save(mean_model(shape))
     recipe = drafted(desk, "words; v2")
-    for words in (expected, "GUESS", "0=/down 1=/go 2=/up", "EquivLabelPartitioning=0"):
+    for words in (expected, "GUESS", "0=/down 1=/go 2=/up"):
         assert words in recipe
 
 

@@ -53,12 +53,12 @@ def test_a_flat_folder_is_unlabelled_and_still_divided(tmp_path):
     assert {item.label for item in stimuli.items(Split.TEST)} == {-1}
 
 
-def test_what_shifts_label_ids_is_warned_of(tmp_path, caplog):
+def test_under_n2d2s_convention_what_shifts_label_ids_is_warned_of(tmp_path, caplog):
     words(tmp_path, yes=1)
     sound(tmp_path / "data" / "stray.wav")
     (tmp_path / "data" / "no").mkdir()
 
-    assert built(tmp_path, FOLDER).labels == ("", "/yes")
+    assert built(tmp_path, FOLDER + "Convention=N2D2").labels == ("", "/yes")
     assert "shift the others: stray.wav" in caplog.text
     assert "shifts the later ids: no" in caplog.text
 

@@ -5,6 +5,7 @@ import pytest
 
 from pipeline.cli.main import invoke
 
+N2D2 = ("--set", "database.Convention=N2D2")
 CASES = """
     apply_to centroid_crop channel_extraction_gray channel_transformation color_space_rgb csv_default_split
     data_signed_mapping dct dft_magnitude_phase dir_depth dir_ignore_masks dir_label_depth dir_load_more
@@ -22,7 +23,7 @@ def golden(shared):
 
 
 def written(folder, tmp_path, *options):
-    assert invoke(["stimuli", str(folder / "recipe.ini"), "--to", str(tmp_path / "x.npz"), *options]) == 0
+    assert invoke(["stimuli", str(folder / "recipe.ini"), "--to", str(tmp_path / "x.npz"), *N2D2, *options]) == 0
     return np.load(tmp_path / "x.npz")
 
 

@@ -167,20 +167,21 @@ def test_quantization_levels_round_the_stimulus(image):
 
 
 @pytest.mark.parametrize(
-    ("keys", "operator", "value", "warned"),
+    ("keys", "operator", "value", "refused"),
     [
         ("", "Divides", 32768, True),
         ("", "Multiplies", 3.05e-5, True),
         ("", "Divides", 128, True),
         ("", "Divides", 2, False),
+        ("SampleRange=Unit", "Divides", 128, False),
         ("", "Minus", 32768, False),
         ("SampleRange=Integer", "Divides", 32768, False),
     ],
 )
-def test_scaling_unit_range_audio_again_is_warned_of(clips, caplog, keys, operator, value, warned):
-    built(clips, FOLDER + f"[sp]\n{keys}\n" + affine("Transformation", operator, value))
+def test_scaling_unit_range_audio_again_is_refused(clips, keys, operator, value, refused):
+    text = FOLDER + f"[sp]\n{keys}\n" + affine("Transformation", operator, value)
 
-    assert ("SampleRange=Integer" in caplog.text) is warned
+    assert "SampleRange=Integer" in refusal(clips, text) if refused else loaded(built(clips, text))
 
 
 def test_each_set_gets_its_own_steps(clips):
@@ -226,9 +227,11 @@ def test_statistics_standardize_the_stimuli_of_their_set(clips):
     assert (values.mean(), values.std(ddof=1)) == pytest.approx((0, 1), abs=2e-5)
 
 
-def test_statistics_of_integer_data_are_scaled_as_in_n2d2_with_a_warning(image, caplog):
+def test_statistics_of_integer_data_are_refused_or_scaled_as_in_n2d2(image, caplog):
     text = FOLDER + "[sp]\n[sp.StimuliData]\n" + affine("Transformation", "Plus", "[sp.StimuliData]_GlobalValue.maxVal")
 
+    assert "the steps below get it unscaled" in refusal(image, text)
+    text = text.replace("[sp]", "Convention=N2D2\n[sp]", 1)
     assert np.min(loaded(built(image, text))) == pytest.approx(23 / 255, rel=1e-5)
     assert "the steps below get it unscaled" in caplog.text
 

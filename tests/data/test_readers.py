@@ -81,13 +81,13 @@ def test_a_png_header_tells_what_decoding_gives(tmp_path, mode, transparent):
 
 
 @pytest.mark.parametrize(("mode", "channels"), [("L", 1), ("RGB", 3), ("CMYK", 3)])
-def test_a_jpeg_ignores_exif_rotation_and_trailing_bytes(tmp_path, mode, channels):
+def test_a_jpeg_is_turned_upright_and_ignores_trailing_bytes(tmp_path, mode, channels):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new(mode, (5, 4)).save(tmp_path / "x.jpg", exif=exif, progressive=True)
     (tmp_path / "x.jpg").write_bytes((tmp_path / "x.jpg").read_bytes() + bytes(100))
 
-    assert read(tmp_path / "x.jpg").shape == (4, 5, channels)
+    assert read(tmp_path / "x.jpg").shape == (5, 4, channels)
 
 
 @pytest.mark.parametrize("suffix", ["png", "bmp", "tif", "ppm"])
@@ -151,7 +151,7 @@ def test_grey_alpha_and_deep_images_meet_the_declared_size(tmp_path, caplog):
         np.testing.assert_allclose(actual, np.broadcast_to(grey / 255, (4, channels, 24, 32)), atol=1e-7)
 
     assert "grey images are converted to BGR: 1.png" in caplog.text
-    assert "uint16 images are scaled to the first file's type, uint8: 3.png" in caplog.text
+    assert "uint16 images are scaled to the others' type, uint8: 3.png" in caplog.text
 
 
 def test_a_folder_that_is_all_colour_is_not_made_grey_unasked(tmp_path):

@@ -60,13 +60,12 @@ def cifar(tmp_path):
     return tmp_path
 
 
-def test_cifar_is_bgr_and_numbered_by_appearance_unless_natural(cifar, caplog):
-    stimuli = built(cifar, database("CIFAR10", "DataPath=.\nValidation=0.2"))
+def test_cifar_is_bgr_and_keeps_its_own_numbers_unless_told(cifar):
+    stimuli = built(cifar, database("CIFAR10", "DataPath=.\nValidation=0.2\nConvention=N2D2"))
 
     assert (counts(stimuli), stimuli.labels, ids(stimuli)) == ((8, 2, 2), ("cat", "airplane"), [0, 1])
     np.testing.assert_allclose(loaded(stimuli)[1], PLANES[::-1] / 255, atol=1e-7)
-    assert "'cat' has the id 0 and not 2" in caplog.text
-    assert ids(built(cifar, database("CIFAR10", "DataPath=.\nLabelOrder=Natural"))) == [2, 0]
+    assert ids(built(cifar, database("CIFAR10", "DataPath=."))) == [2, 0]
 
 
 def test_a_test_batch_that_serves_twice_is_not_held_out(cifar):

@@ -23,6 +23,12 @@ MANIFEST = "[database]\nType=Manifest_Database\nDataPath=meta/m.csv\nRandomParti
         ("sep=;\n1.5;-2;up;\n3;.4;down;\n", "utf-8"),
         ("  1.5   -2 up\n3 0.4 down \n", "utf-8"),
         ("1,5 -2 up\n3,0 0,4 down\n", "utf-8"),
+        (",x,y,label\n0,1.5,-2,up\n7,3,0.4,down\n", "utf-8"),
+        ("\t0\t1\t2\n0\t1.5\t-2\tup\n1\t3\t0.4\tdown\n", "utf-16-le"),
+        (",Unnamed: 0,x,y,z\n0,0,1.5,-2,up\n1,1,3,0.4,down\n", "utf-8"),
+        ('"x" "y" "z"\n"1" 1.5 -2 "up"\n"2" 3 0.4 "down"\n', "utf-8"),
+        ("Readings\nClass;x;y\nup;1,5;-2\ndown;3;0,4\n", "utf-8"),
+        ("0,1,label\n1.5,-2,up\n3,0.4,down\n", "utf-8"),
         ("1.5, -2, up\n3, 0.4, down\n", "utf-8"),
     ],
 )
@@ -31,14 +37,19 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
 
     stimuli = built(tmp_path, CSV + "[sp]\nShape=2")
 
-    assert stimuli.labels == ("up", "down")
-    np.testing.assert_allclose(loaded(stimuli), [[1.5, -2], [3, 0.4]])
+    assert stimuli.labels == ("down", "up")
+    np.testing.assert_allclose(sorted(map(list, loaded(stimuli))), [[1.5, -2], [3, 0.4]])
 
 
 @pytest.mark.parametrize(
     ("text", "fault"),
     [
-        ("x,y,label\n1,2,a\n", "t.csv:1: 'x' is not a finite number"),
+        ("x,y,label\n1,z,a\n", "t.csv:2: 'z' is not a finite number"),
+        ("x,y,label\n1,2,\n3,4,a\n", "t.csv:2 has 2 columns, but 3 are named"),
+        ("1\t\t2\ta\n\t3\t4\tb\n", "t.csv:1: '' is an empty cell"),
+        ('1,2,"a\n3,4,b\n', "t.csv:1 has a quote that never ends"),
+        ("1,up\n2,Up\n", "'up' and 'Up' differ only in spelling"),
+        ("0,1,2,3\n.5,.5,.5,1\n", "NbHeaderLines=1"),
         ("1,2,a\n1,5,2,b\n", "t.csv:2 has 4 columns, but line 1 has 3"),
         ("1,2,a\n,2,b\n", "t.csv:2: '' is an empty cell"),
         ("1,234;2;a\n", "decimal comma or a thousands separator"),
@@ -53,26 +64,37 @@ def test_a_doubtful_table_is_refused_with_its_line(tmp_path, text, fault):
     assert fault in refusal(tmp_path, CSV)
 
 
-@pytest.mark.parametrize(("keys", "ids", "warned"), [("", [0, 1], True), ("LabelOrder=Natural", [0, 2], False)])
-def test_numbered_labels_go_by_appearance_with_a_warning_unless_natural(tmp_path, caplog, keys, ids, warned):
+@pytest.mark.parametrize(
+    ("keys", "ids"),
+    [
+        ("", [2, 0]),
+        ("Convention=N2D2", [0, 1]),
+        ("LabelOrder=Appearance", [0, 1]),
+        ("Convention=N2D2\nLabelOrder=Natural", [2, 0]),
+    ],
+)
+def test_numbered_labels_are_their_own_ids_unless_they_go_by_appearance(tmp_path, keys, ids):
     (tmp_path / "t.csv").write_text("2,7\n0,8\n")
 
     stimuli = built(tmp_path, CSV + f"LabelColumn=0\n{keys}")
 
-    assert [item.label for item in stimuli.items(Split.TEST)] == ids
-    assert ("LabelOrder=Natural" in caplog.text) is warned
+    assert [item.label for item in sorted(stimuli.items(Split.TEST), key=lambda item: item.name)] == ids
 
 
-@pytest.mark.parametrize(
-    ("text", "warning"),
-    [("1,2.5,\n3,4.5,\n", "look like measurements"), ("1,up\n2,Up\n", "'up' and 'Up' are two labels")],
-)
-def test_labels_that_are_probably_a_slip_are_warned_of(tmp_path, caplog, text, warning):
-    (tmp_path / "t.csv").write_text(text)
+@pytest.mark.parametrize("keys", ["LabelColumn=kind", "LabelColumn=1", "LabelColumn=-3\nNbHeaderLines=1"])
+def test_the_label_column_is_named_or_counted_as_in_the_file(tmp_path, keys):
+    (tmp_path / "t.csv").write_text(",kind,x,y\n0,up,1,2\n")
 
-    built(tmp_path, CSV)
+    stimuli = built(tmp_path, CSV + keys)
 
-    assert warning in caplog.text
+    assert (stimuli.labels, np.ravel(loaded(stimuli)).tolist()) == (("up",), [1, 2])
+
+
+def test_measurements_are_no_labels(tmp_path, caplog):
+    (tmp_path / "t.csv").write_text("1,2.5,\n3,4.5,\n")
+
+    assert built(tmp_path, CSV).labels == ()
+    assert "look like measurements" in caplog.text
 
 
 def test_labels_from_savetxt_are_whole_numbers(tmp_path):
@@ -142,12 +164,3 @@ def test_a_wrong_manifest_is_refused_with_its_cause(tmp_path, manifest, text, ke
     manifest(text)
 
     assert fault in refusal(tmp_path, MANIFEST + keys)
-
-
-@pytest.mark.parametrize(("first", "warned"), [("0,1,2,label", True), ("0,1,2,3", True), ("0,1,3,a", False)])
-def test_pandas_numbered_header_is_warned_of(tmp_path, caplog, first, warned):
-    (tmp_path / "t.csv").write_text(f"{first}\n0.5,1.5,2.5,a\n")
-
-    built(tmp_path, "[database]\nType=CSV_Database\nDataPath=t.csv\n")
-
-    assert ("NbHeaderLines=1" in caplog.text) == warned

@@ -30,6 +30,9 @@ def saved(tmp_path):
         "Label map\nlabel,index\nyes,0,checked\nno,2\nturn left,1\n,\n",
         'sep=;\n"label";"index"\n"/yes";0,0\n"/no";2.0;\n"/turn left"; 1\n',
         "yes=0\nno = 2\nturn left: 1\n",
+        ",label,index\n0,no,2\n1,turn left,1\n2,yes,0\n",
+        "count\tnote\tOutput\tName\n9\t\t0\tyes\n8\tx\t2\tno\n7\t\t1\tturn left\n",
+        "index label\n0 yes\n1 turn left\n2 no\n",
         "0 yes\n1 turn left\n2 no\n",
         "/y?s 0\n/turn* 1\ndefault 2\n* -1\n",
         "\\yes\u00a00\n\u200b/no/ 2\n\u201c/turn left\u201d 1\n",
@@ -49,6 +52,8 @@ def test_a_mapping_means_the_same_however_it_was_saved(saved, text, encoding):
         ("/yes 0\n* 1", "a lone . stands for unlabelled samples"),
         ("/yes zero\ndefault 1", "map.txt:1: `/yes zero` is not a label and an output index"),
         ("yes O\nno 1\ndefault 1", "map.txt:1: `yes O` is not a label and an output index"),
+        ("yes,,1\ndefault,0", "map.txt:1"),
+        ("0,yes,2\n1,no,0", "may count the rows"),
         ("/yes 1.5", "map.txt:1"),
         ("/yes -2", "-2 is no output index"),
         ("/yes 3\ndefault 0", "/yes is mapped to 3, but tensor y .1x3. has 3 outputs"),
@@ -77,3 +82,13 @@ def test_any_text_gives_a_mapping_or_a_section_error(tmp_path_factory, text):
     path.write_text(text, encoding="utf-8")
     with contextlib.suppress(SectionError):
         assert set(read_mapping(path, LABELS).outputs) >= {0, 1, 2}
+
+
+def test_gaps_among_numbered_labels_need_no_line(saved):
+    assert read_mapping(saved("0 0\n2 1"), ("/0", "/1", "/2"), {0, 2}).outputs == {0: 0, 2: 1}
+
+
+def test_names_are_looked_up_and_not_tried_on_every_label(saved, monkeypatch):
+    monkeypatch.delattr("pipeline.targets.mapping.fnmatchcase")
+    mapping = read_mapping(saved("".join(f"w{i} {i}\n" for i in range(3000))), [f"/w{i}" for i in range(3000)])
+    assert mapping.outputs == {i: i for i in range(3000)}

@@ -135,6 +135,11 @@ def test_times_in_milliseconds_are_refused(tmp_path):
         "Take 3\nStart;End;Label\n1,5;62,25;hey you\n;;\n",
         'label,onset,offset\n"hey you",1.5,62.25\n',
         "1.5,62.25,hey you,checked",
+        ",start,end,label\n0,1.5,62.25,hey you\n",
+        "\tnote\tstart\tend\tlabel\n0\t\t1.5\t62.25\they you\n",
+        "filename\tonset\toffset\tevent_label\na.wav\t1.5\t62.25\they you\nb.wav\t1\t2\tdog\n",
+        "filename onset offset event_label\naudio/a.wav 1.5 62.25 hey you\n",
+        "start_sample,start_ms,end_ms,word\n24000,1500,62250,hey you\n",
         "0:01.5 00:01:02.25 hey you",
     ],
 )
@@ -148,6 +153,8 @@ def test_annotations_mean_the_same_however_they_were_saved(tmp_path, text):
     [
         "0 1\n2 1\n",
         "0 1\n2\n",
+        "\n0,0.25,0.75,speech\n",
+        "start\tend\tlabel\n\t1\t2\n",
         "0,1\n#N/A,2\n",
         "0;1\n;2;yes\n",
         "0 1\n-1 2\n",
@@ -159,3 +166,13 @@ def test_faulty_annotations_are_refused_with_their_line(tmp_path, text):
     (tmp_path / "a.txt").write_text(text)
     with pytest.raises(DataError, match=r"a\.txt:2"):
         read_events(tmp_path / "a.txt")
+
+
+def test_one_dcase_table_serves_every_recording(tmp_path):
+    table = tmp_path / "meta.tsv"
+    table.write_text("filename\tonset\toffset\tevent_label\nlong.wav\t0.5\t0.6\tdog\nquiet.wav\t\t\t\n")
+    item, scores = Item("long", path=tmp_path / "long.wav"), peaks(1, at5=1)
+    assert score(Detector(annotations=table), TENTHS, [(item, scores, scores)])[0]["export"]["accuracy"] == 100
+    assert read_events(table, tmp_path / "quiet.wav") == []
+    with pytest.raises(DataError, match=r"does not list .*other\.wav"):
+        read_events(table, tmp_path / "other.wav")

@@ -3,14 +3,16 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from pipeline.data.database import Database, Listing, Opening, require
+from pipeline.data.databases.labels import empty_folders, without_strays
 from pipeline.data.databases.lists import ListedDatabase
 from pipeline.data.databases.walk import Folder, Masks, walk
-from pipeline.data.items import Entry, Kind
-from pipeline.data.readers import FORMATS, FileReader, extension
+from pipeline.data.items import Entry, Kind, Reader
+from pipeline.data.readers import FORMATS, extension
 from pipeline.data.readers.stacked import StackedReader
 from pipeline.data.survey import some
 from pipeline.errors import SectionError, did_you_mean
@@ -25,7 +27,7 @@ _SPLIT_LISTS = {"validation_list.txt", "testing_list.txt"}
 class FolderDatabase(ListedDatabase):
     """A folder of audio, image or text-matrix files, with a subfolder for each label.
 
-    Files are taken depth first and in byte order, which sets the label ids. A folder with no subfolders is unlabelled.
+    Labels are sorted bytewise, or are their own ids if all are numbers. A folder with no subfolders is unlabelled.
     """
 
     CARRIED: ClassVar[tuple[str, ...]] = (*Database.CARRIED, "ignore_masks", "valid_extensions", "group_pattern")
@@ -51,20 +53,53 @@ class FolderDatabase(ListedDatabase):
         require(self.data_path, "DataPath", folder=True)
         masks = Masks(self.ignore_masks, [str(self.data_path), opening.written_path or str(self.data_path)])
         folders = list(walk(self.data_path, self.depth, masks))
-        for mask in masks.unused:
-            log.warning("IgnoreMasks: %s matches nothing; a mask must match the whole path, such as */name", mask)
+        self._check_masks(masks, folders)
         wanted = self._extensions(folders)
         flat = not any(extension(name) in wanted for folder in folders[1:] for name in folder.files)
         entries = [entry for folder in folders for entry in self._entries(folder, wanted, flat)]
         if not entries:
             raise self._nothing_found(folders)
-        self._warn_of_shifted_labels(folders, entries)
-        if set(folders[0].files) >= _SPLIT_LISTS and not (self.validation_list or self.test_list):
-            log.warning("%s has a split of its own; set ValidationList and TestList to use it", self.data_path)
+        if self.as_n2d2:
+            self._warn_of_shifted_labels(folders, entries)
+        elif not flat and self.label_depth > 0:
+            entries = without_strays(entries, self.data_path, "set Depth=0 to read them alone")
+            self._refuse_empty(folders, entries, masks)
+        reader: Reader = self.file_reader()
         if self.multi_channel_match:
-            reader = StackedReader(self.multi_channel_match, self.multi_channel_replace)
-            return Listing(self.assign(reader.leaders(entries)), reader)
-        return Listing(self.assign(entries), FileReader())
+            reader = stacked = StackedReader(self.multi_channel_match, self.multi_channel_replace, self.file_reader())
+            entries = stacked.leaders(entries)
+        return Listing(self._with_own_split(folders[0]).assign(entries), reader, by_appearance=self.as_n2d2)
+
+    def _check_masks(self, masks: Masks, folders: Sequence[Folder]) -> None:
+        """A mask that misses only by its form would let in what it names, and shift the labels."""
+        for mask in masks.unused:
+            whole = f"*/{mask.removeprefix('./').strip('/')}"
+            meant = Masks([whole], ["."])
+            paths = ("/".join((*folder.parts, *name)) for folder in folders for name in ((), *zip(folder.files)))
+            if not self.as_n2d2 and any(map(meant.ignores, paths)):
+                message = f"{mask} matches nothing, since a mask must match the whole path"
+                raise SectionError("IgnoreMasks", message, fix=f"write {whole}")
+            log.warning("IgnoreMasks: %s matches nothing; a mask must match the whole path, such as */name", mask)
+
+    def _with_own_split(self, root: Folder) -> Self:
+        if self.validation_list or self.test_list or not set(root.files) >= _SPLIT_LISTS:
+            return self
+        if self.as_n2d2 or self.learn or self.validation or self.test is not None:
+            log.warning("%s has a split of its own; set ValidationList and TestList to use it", self.data_path)
+            return self
+        lists = root.path / "validation_list.txt", root.path / "testing_list.txt"
+        return replace(self, validation_list=lists[0], test_list=lists[1])
+
+    def _refuse_empty(self, folders: Sequence[Folder], entries: Sequence[Entry], masks: Masks) -> None:
+        filled = {tuple(entry.name.split("/")[:-1][: self.label_depth]) for entry in entries}
+        filled |= masks.thinned  # Masking all of a folder's files is a way to leave its label out.
+        filled |= {parts[:length] for parts in filled for length in range(len(parts))}
+        empty = [each for each in folders if len(each.parts) <= self.label_depth and each.parts not in filled]
+        if empty:
+            names = ["/".join(folder.parts) for folder in empty]
+            removal = f"remove it, or set IgnoreMasks=*/{names[0].replace(' ', '?')}"
+            deeper = "; to read the folders in it, raise Depth" if empty[0].unread else ""
+            raise empty_folders(names, self.data_path, removal + deeper)
 
     def _extensions(self, folders: Sequence[Folder]) -> set[str]:
         if self.valid_extensions:

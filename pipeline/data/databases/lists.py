@@ -9,10 +9,10 @@ from pathlib import Path
 
 from pipeline.data.database import Database, require
 from pipeline.data.items import Entry, Split
-from pipeline.data.readers.table import MAX_TABLE_BYTES
 from pipeline.data.survey import some
 from pipeline.errors import SectionError
 from pipeline.graph.registry import keys
+from pipeline.table import MAX_TABLE_BYTES
 from pipeline.textfile import read_text
 
 log = logging.getLogger(__name__)

@@ -1,30 +1,28 @@
 """Manifest_Database: a table that names each file, its label and optionally its set and speaker."""
 
 import logging
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
 from pipeline.data.database import Database, Listing, Opening, require
-from pipeline.data.databases.labels import natural_order, tidy, warn_of_doubtful
+from pipeline.data.databases.labels import LABEL_COLUMNS, column_labels, tidy
 from pipeline.data.databases.lists import ListedDatabase
 from pipeline.data.items import Entry, Split
-from pipeline.data.readers import FORMATS, FileReader, extension
-from pipeline.data.readers.table import Row, read_table
+from pipeline.data.readers import FORMATS, extension
 from pipeline.data.survey import some
 from pipeline.errors import SectionError, did_you_mean
 from pipeline.graph.registry import section
+from pipeline.table import Row, Table, plain_name, read_table
 
 log = logging.getLogger(__name__)
 
 _USUAL_COLUMNS = {
     "FileColumn": ("file", "filename", "path", "filepath", "fname", "slicefilename", "audio", "wav", "image"),
-    "LabelColumn": ("label", "target", "classid", "class", "category"),
+    "LabelColumn": LABEL_COLUMNS,
     "SplitColumn": ("split", "set", "subset", "partition"),
     "GroupColumn": ("speaker", "speakerid", "group"),
 }
@@ -34,7 +32,7 @@ _USUAL_SPLITS = {
     Split.TEST: ("test", "testing", "eval", "evaluation"),
 }
 _UNNAMED_COLUMNS = ("file", "label", "split", "speaker")
-_TITLE_ROWS = 20
+_TEXT = {"csv", "dat", "txt"}
 
 
 @section("Manifest_Database")
@@ -67,50 +65,57 @@ class ManifestDatabase(ListedDatabase):
 
     def open(self, opening: Opening) -> Listing:
         require(self.data_path, "DataPath", folder=False)
-        table = read_table(self.data_path)
-        header = self._header(list(islice(table.rows(), _TITLE_ROWS)))
+        table = self._table()
+        assert table.header
         given = (self.file_column, self.label_column, self.split_column, self.group_column)
-        columns = [self._column(key, name, header) for key, name in zip(_USUAL_COLUMNS, given, strict=True)]
+        columns = [self._column(key, name, table) for key, name in zip(_USUAL_COLUMNS, given, strict=True)]
         if columns[1] is None and not self.label_column:
             log.warning("%s has no column of labels; name it with LabelColumn, or set that to None", self.data_path)
-        rows = [row for row in table.rows() if row.line > header.line]
+        rows = list(table.rows())
         if not rows:
             raise SectionError("DataPath", f"{self.data_path} lists no files", fix="add a line for each file")
-        self._require_values({tidy(_cell(row, columns[2])).lower() for row in rows} - {""})
-        entries = list(self._entries(rows, header, columns))
+        self._require_values({tidy(row.cell(columns[2])).lower() for row in rows} - {""})
+        entries = list(self._entries(rows, table.header, columns))
         if repeated := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
             message = f"{self.data_path} lists some files more than once: {some(repeated)}"
             raise SectionError("DataPath", message, fix="keep one line for each, so that no file is in two sets")
-        if columns[1] is not None:
-            warn_of_doubtful((entry.label for entry in entries), self.data_path)
-        return Listing(self.assign(entries), FileReader(), natural_order(entry.label for entry in entries))
+        return Listing(self.assign(entries), self.file_reader())
 
-    def _header(self, rows: Sequence[Row]) -> Row:
-        """The first row that names the column of files; titles may stand above it."""
-        wanted = {_plain(self.file_column)} if self.file_column else set(_USUAL_COLUMNS["FileColumn"])
-        for row in rows:
-            if wanted & set(map(_plain, row.cells)):
-                return row
+    def _names_columns(self, cells: Sequence[str]) -> int:
+        names = set(map(plain_name, cells))
+        wanted = {plain_name(self.file_column)} if self.file_column else set(_USUAL_COLUMNS["FileColumn"])
+        if not names & wanted or any(extension(cell) in FORMATS for cell in cells):
+            return 0
+        return 1 + sum(not names.isdisjoint(usual) for usual in _USUAL_COLUMNS.values())
+
+    def _table(self) -> Table:
+        """Its header is the row that names the column of files; titles may stand above it."""
+        table = read_table(self.data_path, self._names_columns)
+        for row in table.titles():
+            if len(row.cells) > 1 and any(extension(cell) in FORMATS.keys() - _TEXT for cell in row.cells):
+                message = f"{self.data_path}:{row.line} lists a file above the line of column names"
+                raise SectionError("DataPath", message, fix="move the names to the top")
+        if table.header:
+            return table
+        rows = table.head()
         names = rows[0].cells if rows else []
         if names and extension(names[0]) in FORMATS and len(names) <= len(_UNNAMED_COLUMNS):
-            columns = _UNNAMED_COLUMNS[: len(names)]
+            columns = _UNNAMED_COLUMNS[: max(len(row.cells) for row in rows)]
             log.warning("%s has no line of column names, so they are taken as: %s", self.data_path, ", ".join(columns))
-            return replace(rows[0], line=0, cells=list(columns))
+            return replace(table, header=replace(rows[0], line=0, cells=list(columns)))
         if not names or any(extension(name) in FORMATS for name in names):
             fix = "start it with a line such as: file,label"
             raise SectionError("DataPath", f"{self.data_path} has no line of column names", fix=fix)
         fix = did_you_mean(self.file_column, names) or f"set FileColumn to one of: {some(names, 12)}"
         raise SectionError("FileColumn", f"{self.data_path} has no column {self.file_column or 'of files'}", fix=fix)
 
-    def _column(self, key: str, name: str, header: Row) -> int | None:
-        names = list(map(_plain, header.cells))
-        found = next((each for each in ([_plain(name)] if name else _USUAL_COLUMNS[key]) if each in names), None)
+    def _column(self, key: str, name: str, table: Table) -> int | None:
+        found = table.column([name] if name else _USUAL_COLUMNS[key])
         if found is None and name and name.lower() != "none":
-            fix = did_you_mean(name, header.cells) or f"use one of: {some(header.cells, 12)}"
+            names = table.header.cells if table.header else []
+            fix = did_you_mean(name, names) or f"use one of: {some(names, 12)}"
             raise SectionError(key, f"{self.data_path} has no column {name}", fix=fix)
-        if found and names.count(found) > 1:
-            raise SectionError(key, f"{self.data_path} has two columns named {found}", fix="rename one")
-        return None if found is None else names.index(found)
+        return found
 
     def _require_values(self, present: set[str]) -> None:
         """A value that no line has would leave its set empty, and another would be used in its place."""
@@ -122,19 +127,22 @@ class ManifestDatabase(ListedDatabase):
                     raise SectionError(key, f"no line of {self.data_path} has the set {value!r}", fix=fix)
 
     def _entries(self, rows: Sequence[Row], header: Row, columns: Sequence[int | None]) -> Iterator[Entry]:
-        root = None
-        for row in rows:
+        root, cells = None, [row.cell(columns[1]) for row in rows]
+        labels = [None] * len(rows) if columns[1] is None else column_labels(cells, self.data_path)
+        for row, label in zip(rows, labels, strict=True):
             where = f"{self.data_path}:{row.line}"
             if len(row.cells) > len(header.cells):
                 message = f"{where} has {len(row.cells)} columns, but {len(header.cells)} are named"
                 raise SectionError("DataPath", message, fix="put quotes around a value that holds the separator")
-            name, label, split, group = (_cell(row, column) for column in columns)
+            name, written, split, group = map(row.cell, columns)
+            if "\n" in written + group:
+                raise SectionError("DataPath", f"{where} has a value of several lines", fix="look for a stray quote")
             if extension(name) not in FORMATS:
                 message = f"{where}: {name[:80]!r} is not the name of an audio, image or text file"
                 raise SectionError("DataPath", message, fix="give each file's path with its extension, and no totals")
             name = name.replace("\\", "/")
             root = root or self._root(name)
-            yield Entry(name, tidy(label) or None, _spelt(root / name), 0, self._split(split, where), tidy(group))
+            yield Entry(name, label, _spelt(root / name), 0, self._split(split, where), tidy(group))
 
     def _root(self, first: str) -> Path:
         if self.root:
@@ -156,14 +164,6 @@ class ManifestDatabase(ListedDatabase):
             return Split.LEARN
         fix = "use train, validation or test, or list the values in ValidationValues and TestValues"
         raise SectionError("SplitColumn", f"{where}: {cell[:40]!r} is not the name of a set", fix=fix)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", name)).lower()
-
-
-def _cell(row: Row, column: int | None) -> str:
-    return row.cells[column] if column is not None and column < len(row.cells) else ""
 
 
 def _spelt(path: Path) -> Path:

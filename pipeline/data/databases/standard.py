@@ -10,15 +10,15 @@ import numpy as np
 from pydantic import Field
 
 from pipeline.data.database import BaseDatabase, Listing, Opening, require
-from pipeline.data.databases.labels import LabelOrder, fixed_ids
+from pipeline.data.databases.labels import LabelOrder, by_appearance
 from pipeline.data.databases.walk import walk
 from pipeline.data.items import Entry, Header, Kind, Reader, Split, Window, frame_header, read_bytes
 from pipeline.data.partition import Drawer, Sets, Shares, pooled
-from pipeline.data.readers import FORMATS, FileReader, extension
-from pipeline.data.readers.table import MAX_TABLE_BYTES
+from pipeline.data.readers import FORMATS, extension
 from pipeline.errors import DataError, SectionError
 from pipeline.graph.registry import section
 from pipeline.graph.spec import Array
+from pipeline.table import MAX_TABLE_BYTES
 from pipeline.textfile import read_text
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -66,16 +66,17 @@ class CifarDatabase(BaseDatabase):
     """The share of the training batches that goes to Validation; the rest is Learn."""
     use_test_for_validation: bool = False
     """Make all training images Learn, and use the test batch as Validation too. Scores are then not held out."""
-    label_order: LabelOrder = LabelOrder.APPEARANCE
-    """Appearance numbers the labels as they first occur, as N2D2 does. Natural uses CIFAR's own numbers."""
+    label_order: LabelOrder | None = None
+    """Natural, the default, uses CIFAR's own numbers. Appearance, the default under Convention=N2D2, numbers the
+    labels as they first occur."""
 
     def open(self, opening: Opening) -> Listing:
         folder = _located(self.data_path, "DataPath", "cifar-10-batches-bin")
         names = _words(folder / "batches.meta.txt", "DataPath")
         entries = [entry for n in range(1, 6) for entry in _cifar_batch(folder / f"data_batch_{n}.bin", names, None)]
         entries += _cifar_batch(folder / "test_batch.bin", names, Split.TEST)
-        labels = fixed_ids(self.label_order, [entry.label for entry in entries], names)
-        return Listing(entries, _PlaneReader((3, 32, 32), 0, 1), labels)
+        appearing = by_appearance(self.label_order, self.as_n2d2)
+        return Listing(entries, _PlaneReader((3, 32, 32), 0, 1), () if appearing else names, appearing)
 
     def divide(self, entries: Sequence[Entry], labels: Sequence[str], drawer: Drawer) -> Sets:
         validation = 0 if self.use_test_for_validation else self.validation
@@ -110,7 +111,7 @@ class ImageNetDatabase(BaseDatabase):
             names = [name for name in next(walk(path)).files if extension(name) in FORMATS]
             entries += [Entry(f"train/{synset}/{name}", synset, path / name) for name in names]
         labels = ["background"] * self.background_class + synsets
-        return Listing(entries + _imagenet_validation(folder, synsets), FileReader(), labels)
+        return Listing(entries + _imagenet_validation(folder, synsets), self.file_reader(), labels)
 
     def divide(self, entries: Sequence[Entry], labels: Sequence[str], drawer: Drawer) -> Sets:
         sets = _pool(entries, Shares(self.learn, 0), drawer)

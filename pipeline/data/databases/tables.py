@@ -1,7 +1,9 @@
 """CSV_Database: one stimulus a line."""
 
-import logging
+import re
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,21 +11,24 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from pipeline.data.database import Amount, BaseDatabase, Listing, Opening, PartitionedDatabase, require
-from pipeline.data.databases.labels import LabelOrder, fixed_ids, natural_order, tidy, warn_of_doubtful
+from pipeline.data.databases.labels import LABEL_COLUMNS, LabelOrder, by_appearance, column_labels
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, frame_header
-from pipeline.data.readers.table import Row, read_table
-from pipeline.errors import SectionError
+from pipeline.data.readers.numbers import NumberTable
+from pipeline.errors import SectionError, did_you_mean
 from pipeline.graph.registry import section
 from pipeline.graph.spec import Array
+from pipeline.table import Row, Table, read_table
 
-log = logging.getLogger(__name__)
+_VALUE = re.compile(r"[-+\u2212'(]?[$€]?[.,]?\d[-+\d.,e ]*[%)]?|[-+]?inf|nan|#?n/a|null", re.IGNORECASE)
+"""A number, or an attempt at one."""
 
 
 @section("CSV_Database")
 class TableDatabase(PartitionedDatabase):
     """A text table in which each line is one row of numbers and a label. The numbers are not scaled.
 
-    Commas, semicolons, tabs or spaces separate the columns, and a decimal comma is read as one.
+    Commas, semicolons, tabs or spaces separate the columns, and a decimal comma is read as one. A first column
+    with no name in the header is an index, and is skipped.
     """
 
     CARRIED: ClassVar[tuple[str, ...]] = (*BaseDatabase.CARRIED, "label_column", "nb_header_lines", "has_labels")
@@ -34,44 +39,90 @@ class TableDatabase(PartitionedDatabase):
     """The share of each label that goes to Learn."""
     validation: Amount = 0.2
     """The share of each label that goes to Validation, the set that calibrates."""
-    label_column: int = -1
-    """The labels' column, counted from 0, or from the end if negative."""
+    label_column: str = ""
+    """The labels' column: its name, or its number from 0, or from the end if negative. By default the one named
+    `label`, `target`, `class` or `category`, else the last."""
     has_labels: bool = True
     """With 0, every column is a number."""
-    nb_header_lines: NonNegativeInt = 0
-    """How many lines to skip at the top."""
-    label_order: LabelOrder = LabelOrder.APPEARANCE
-    """Appearance numbers the labels as they first occur, as N2D2 does. Natural makes a whole number its own id, and
-    sorts other labels."""
+    nb_header_lines: NonNegativeInt | None = None
+    """How many lines to skip at the top; the last names the columns. By default, those that hold no number."""
+    label_order: LabelOrder | None = None
+    """Natural, the default, makes a whole number its own id, and sorts other labels. Appearance, the default under
+    Convention=N2D2, numbers the labels as they first occur."""
 
     def open(self, opening: Opening) -> Listing:
         require(self.data_path, "DataPath", folder=False)
-        table = read_table(self.data_path, self.nb_header_lines)
-        entries: list[Entry] = []
-        vectors = []
-        for row in table.even_rows():
-            label, cells = self._parted(row)
-            vectors.append(np.array(table.numbers(row, cells), np.float32))
-            entries.append(Entry(f"{self.data_path.name}:{row.line}", label, self.data_path, len(entries)))
-        if not self.nb_header_lines and _counts_columns(vectors):
-            message = "%s: this line counts 0, 1, 2..., as pandas names columns; to skip it, set NbHeaderLines=1"
-            log.warning(message, entries[0].name)
-        labels = [entry.label for entry in entries]
-        if self.has_labels:
-            warn_of_doubtful(labels, self.data_path)
-        numbered = all(label and label.isdigit() and len(label) < 6 for label in labels)
-        natural = natural_order(labels) if numbered or self.label_order is LabelOrder.NATURAL else []
-        return Listing(entries, _RowReader(np.stack(vectors)), fixed_ids(self.label_order, labels, natural))
+        table = self._table()
+        numbers = NumberTable(table)
+        lines: list[int] = []
+        cells, vectors = [], []
+        label_column = None
+        for row in numbers.rows():
+            if not lines:
+                label_column = self._label_column(table, row)
+            lines.append(row.line)
+            cells.append(row.cell(label_column))
+            features = list(row.cells)
+            if label_column is not None:
+                del features[label_column]
+            skipped = table.index_columns - (label_column is not None and label_column < table.index_columns)
+            vectors.append(np.array(numbers.numbers(row, features[skipped:]), np.float32))
+        if table.header is None and self.nb_header_lines is None and _counts_columns(vectors):
+            message = f"{self.data_path}:{lines[0]} counts 0, 1, 2..., as pandas names columns"
+            raise SectionError("DataPath", message, fix="set NbHeaderLines=1 to skip the line, or 0 if it is data")
+        labels = column_labels(cells, self.data_path) if self.has_labels else [None] * len(lines)
+        entries = [Entry(f"{self.data_path.name}:{n}", labels[i], self.data_path, i) for i, n in enumerate(lines)]
+        appearing = by_appearance(self.label_order, self.as_n2d2)
+        return Listing(entries, _RowReader(np.stack(vectors)), by_appearance=appearing)
 
-    def _parted(self, row: Row) -> tuple[str | None, list[str]]:
+    def _table(self) -> Table:
+        table = read_table(self.data_path, skipped_lines=self.nb_header_lines or 0)
+        if self.nb_header_lines is None:
+            above = list(takewhile(is_heading, table.head()))
+        else:
+            last = self.nb_header_lines + table.hinted
+            above = list(takewhile(lambda row: row.line <= last, table.rows()))
+        if not above:
+            return table
+        # Titles may stand above the names, and units below them.
+        table = table.under(max(above, key=lambda row: len(row.cells)))
+        table = replace(table, header=replace(table.header or above[-1], line=above[-1].line))
+        assert table.header
+        first = next(table.aligned_rows(), None)
+        if first is None or len(first.cells) == len(table.header.cells):
+            return table
+        if self.nb_header_lines is None and len(table.header.cells) > 1:
+            message = f"has {len(first.cells)} columns, but {len(table.header.cells)} are named"
+            fix = "give every line a value for each column; skip titles with NbHeaderLines"
+            raise SectionError("DataPath", f"{self.data_path}:{first.line} {message}", fix=fix)
+        return replace(table, header=replace(table.header, cells=["title"]))
+
+    def _label_column(self, table: Table, row: Row) -> int | None:
         if not self.has_labels:
-            return None, row.cells
-        columns = len(row.cells)
-        if columns < 2 or not -columns <= self.label_column < columns:
-            message = f"{self.data_path}:{row.line} has {columns} columns, too few for LabelColumn={self.label_column}"
+            return None
+        names, count = table.header.cells if table.header else [], len(row.cells)
+        if re.fullmatch(r"[-+]?[0-9]{1,9}", self.label_column):
+            column = int(self.label_column)
+        elif (named := table.column([self.label_column] if self.label_column else LABEL_COLUMNS)) is not None:
+            column = named
+        elif self.label_column:
+            fix = did_you_mean(self.label_column, names) or "give a name from the header, or a number from 0"
+            raise SectionError("LabelColumn", f"{self.data_path} has no column {self.label_column}", fix=fix)
+        else:
+            column = -1
+        if count < 2 or not -count <= column < count:
+            message = f"{self.data_path}:{row.line} has {count} columns, too few for LabelColumn={column}"
             raise SectionError("LabelColumn", message, fix="count columns from 0, or set HasLabels=0")
-        cells = list(row.cells)
-        return tidy(cells.pop(self.label_column)) or None, cells
+        return column % count
+
+
+def is_heading(row: Row) -> bool:
+    """A title, or names: no numbers, unless pandas' index or a column called `label` shows that they are names."""
+    if not row.cells[0] and row.cells[1:3] == ["0", "1"]:
+        return True
+    if any(cell.lower() == "label" for cell in row.cells) or row.cells[0].startswith("# "):
+        return True
+    return not any(map(_VALUE.fullmatch, row.cells))
 
 
 def _counts_columns(vectors: Sequence[Array]) -> bool:

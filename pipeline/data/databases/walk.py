@@ -39,12 +39,15 @@ class Masks:
         self._patterns = {mask: re.compile(fnmatch.translate(mask.replace("[", "[[]"))) for mask in masks}
         self._roots = list(dict.fromkeys(roots))
         self.unused = dict.fromkeys(masks)
+        self.thinned: set[tuple[str, ...]] = set()
+        """The folders in which something was ignored."""
 
     def ignores(self, relative: str) -> bool:
         for mask, pattern in self._patterns.items():
             for root in self._roots:
                 if pattern.match(f"{root}/{relative}"):
                     self.unused.pop(mask, None)
+                    self.thinned.add(tuple(relative.split("/")[:-1]))
                     return True
         return False
 

@@ -1,8 +1,8 @@
 """Decodes stimulus files into (rows, columns, channels) frames, choosing the reader by extension."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, file_digest, unreadable
 from pipeline.data.readers import audio, images, matrices
@@ -29,6 +29,11 @@ FORMATS = {
     **_formats("bmp dib jp2 pbm pgm ppm sr ras tif tiff webp", Format(Kind.IMAGE, images.header, images.read, 400)),
     **_formats("csv dat txt", Format(Kind.MATRIX, matrices.header, matrices.read, 50)),
 }
+_AS_STORED = FORMATS | {
+    suffix: replace(each, header=partial(images.header, upright=False), read=partial(images.read, upright=False))
+    for suffix, each in FORMATS.items()
+    if each.kind is Kind.IMAGE
+}
 
 
 def extension(name: str) -> str:
@@ -39,11 +44,12 @@ def extension(name: str) -> str:
 class FileReader(Reader):
     """One stimulus a file."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, upright: bool = True) -> None:
+        self._formats = FORMATS if upright else _AS_STORED
         self._digest = lru_cache(maxsize=4096)(file_digest)  # A recording's windows share one hash.
 
     def header(self, entry: Entry) -> Header:
-        path, format = _locate(entry)
+        path, format = _locate(entry, self._formats)
         try:
             return format.header(path)
         except OSError as error:
@@ -54,7 +60,7 @@ class FileReader(Reader):
         return format.header_cost if format else 1
 
     def read(self, entry: Entry, window: Window | None = None) -> tuple[Header, tuple[Array, ...]]:
-        path, format = _locate(entry)
+        path, format = _locate(entry, self._formats)
         try:
             header, frame = format.read(path, window)
         except OSError as error:
@@ -62,14 +68,14 @@ class FileReader(Reader):
         return header, (frame,)
 
     def fingerprint(self, entry: Entry) -> str:
-        return self._digest(_locate(entry)[0])
+        return self._digest(_locate(entry, self._formats)[0])
 
 
-def _locate(entry: Entry) -> tuple[str, Format]:
+def _locate(entry: Entry, formats: dict[str, Format]) -> tuple[str, Format]:
     if entry.path is None:
         raise DataError(f"{entry.name} has no path", fix="give the Entry a path, or give the database a read method")
     path = str(entry.path)
-    format = FORMATS.get(extension(path))
+    format = formats.get(extension(path))
     if format is None:
         raise DataError(f"{entry.path} is of no known format", fix=f"use one of: {' '.join(FORMATS)}")
     return path, format

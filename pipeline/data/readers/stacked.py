@@ -15,8 +15,8 @@ from pipeline.graph.spec import Array
 
 
 class StackedReader(Reader):
-    def __init__(self, match: str, replacements: Sequence[str]) -> None:
-        self._files = FileReader()
+    def __init__(self, match: str, replacements: Sequence[str], files: FileReader) -> None:
+        self._files = files
         self._templates = [re.sub(r"\$(\d)", r"\\g<\1>", each) for each in replacements]
         if not replacements:
             raise SectionError("MultiChannelMatch", "no channel is named", fix="add MultiChannelReplace")

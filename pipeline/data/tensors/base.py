@@ -11,13 +11,13 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from pipeline.data.database import BaseDatabase, Listing, Opening, PartitionedDatabase, require
-from pipeline.data.databases.labels import natural_order, tidy
+from pipeline.data.databases.labels import tidy
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, refuse_if_huge
-from pipeline.data.readers.table import MAX_TABLE_BYTES
 from pipeline.data.survey import some
 from pipeline.errors import DataError, SectionError, did_you_mean
 from pipeline.graph.registry import keys
 from pipeline.graph.spec import Array, Spec
+from pipeline.table import MAX_TABLE_BYTES
 from pipeline.textfile import read_text
 
 MAX_SAMPLES = 5_000_000
@@ -51,7 +51,13 @@ class Store:
 class TensorDatabase(PartitionedDatabase):
     """The keys of every tensor database."""
 
-    CARRIED: ClassVar[tuple[str, ...]] = (*BaseDatabase.CARRIED, "label_array", "channels_last", "sample_rate")
+    CARRIED: ClassVar[tuple[str, ...]] = (
+        *BaseDatabase.CARRIED,
+        "label_array",
+        "input_arrays",
+        "channels_last",
+        "sample_rate",
+    )
 
     data_path: Path
     """The file or folder."""
@@ -59,6 +65,8 @@ class TensorDatabase(PartitionedDatabase):
     """A text file with each sample's label on a line. Whole numbers are their own ids; other labels are sorted."""
     label_array: str = "labels"
     """The name of the array that holds the labels, in NumPy's and HDF5 files."""
+    input_arrays: tuple[str, ...] = ()
+    """Which array feeds which input, where their names differ: `audio=wave state=hidden`, each as `input=array`."""
     channels_last: bool = False
     """The files hold channels last, as SNPE's older converters want them, and the model takes channels first."""
     sample_rate: PositiveFloat | None = None
@@ -78,7 +86,7 @@ class TensorDatabase(PartitionedDatabase):
         require(self.data_path, "DataPath", folder=self.data_path.is_dir())
         store = self.store(opening)
         entries = self._labelled(store.entries, self.label_path) if self.label_path else store.entries
-        return Listing(entries, _TensorReader(store, self), natural_order(entry.label for entry in entries))
+        return Listing(entries, _TensorReader(store, self))
 
     def _labelled(self, entries: Sequence[Entry], path: Path) -> list[Entry]:
         require(path, "LabelPath", folder=False)

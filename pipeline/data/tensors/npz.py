@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.data.database import Opening
+from pipeline.data.databases.labels import empty_folders, without_strays
 from pipeline.data.databases.walk import walk
 from pipeline.data.items import Entry
 from pipeline.data.readers import extension
@@ -16,7 +17,7 @@ from pipeline.graph.registry import section
 
 @section("NPZ_Database")
 class NpzDatabase(TensorDatabase):
-    """NumPy arrays, which feed the inputs of the same name, or else feed them in order.
+    """NumPy arrays, which feed the inputs of the same name, or those that InputArrays pairs them with.
 
     In an `.npz` or `.npy` file, the first axis counts samples, and an array named `labels` holds labels. In a folder,
     each file is one sample, in numeric order, and subfolders are labels; but `.npy` files that are named after the
@@ -42,6 +43,12 @@ class NpzDatabase(TensorDatabase):
         stored = _first_names(entries)
         if self.has_labels(stored, entries[0].file):
             entries = [replace(entry, label=_own_label(entry, self.label_array)) for entry in entries]
+        elif not self.label_path and not self.as_n2d2 and any(entry.label for entry in entries):
+            entries = without_strays(entries, path, "move the subfolders away")
+            labels = {entry.label for entry in entries}
+            if empty := [folder.parts[0] for folder in folders[1:] if folder.parts[0] not in labels]:
+                raise empty_folders(empty, path, "remove it")
+            stored = _first_names(entries)
         names = tuple(name for name in stored if name != self.label_array)
         return Store(entries, names, lambda entry: _sample(entry, stored, names))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline.engine.compare.side import Entry, Side
 from pipeline.engine.compare.snpe_bench import is_benchmark, read_benchmarks
-from pipeline.engine.compare.table import read_table
+from pipeline.engine.compare.table import read_entries
 from pipeline.engine.folder import is_inside
 from pipeline.engine.manifest import MANIFEST, read_manifest
 from pipeline.engine.result import METRICS, read_result
@@ -48,7 +48,7 @@ def _read_file(path: Path) -> list[Entry]:
         raise DataError(f"{path} is a workbook", fix="save its sheet as CSV")
     text = read_text(path, _MOST_BYTES)
     if not text.lstrip().startswith("{") and path.suffix.lower() != ".json":
-        return read_table(text, path)
+        return read_entries(text, path)
     document = _parse(text, path)
     if is_benchmark(document):
         return read_benchmarks({path: document}, path.parent)

@@ -1,11 +1,9 @@
 """A CSV of timings and scores, as people and spreadsheets save it."""
 
-import csv
-import io
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -16,9 +14,8 @@ from pipeline.engine.latency import Latency
 from pipeline.engine.result import FLOAT
 from pipeline.engine.sweep.rows import Measurement
 from pipeline.errors import DataError, Place, Problem
+from pipeline.table import Row, parse_table
 
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 30
 _MOST_PROBLEMS = 10
 _SHARES = {key for key, score in SCORES.items() if score.unit == POINTS}
 _QUARTILE = 0.6745
@@ -29,46 +26,26 @@ _HEADER_FIX = "name the columns, as in: model,latency_ms,accuracy,f1,size_bytes"
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Record:
-    line: int
-    cells: list[str]
-
-
-def read_table(text: str, path: Path) -> list[Entry]:
-    delimiter, header, records = _find_table(text, path)
-    return _Table(path, delimiter, header, records).entries()
-
-
-def _find_table(text: str, path: Path) -> tuple[str, _Record, list[_Record]]:
-    """The header is the early row, under any delimiter, that names the most figures."""
-    best: tuple[tuple[int, int], str, int] | None = None
-    for delimiter in _DELIMITERS:
-        head = list(_records(text[:65536], delimiter, path))[:_MOST_TITLE_ROWS]
-        for index, record in enumerate(head):
-            rank = sum(column_for(cell) is not None for cell in record.cells), sum(map(bool, record.cells))
-            if rank[0] and (best is None or rank > best[0]):
-                best = rank, delimiter, index
-    if best is None:
+def read_entries(text: str, path: Path) -> list[Entry]:
+    table = parse_table(text, path, _count_figures, spaces=False)
+    if table.header is None:
+        table.head()  # A stray quote is the better thing to report.
         raise DataError(f"{path} has no column of latency, accuracy, F1 or SQNR", fix=_HEADER_FIX)
-    header, *records = list(_records(text, best[1], path))[best[2] :]
-    return best[1], header, [record for record in records if record.cells != header.cells]
+    header, *records = map(_unmarked, (table.header, *table.rows()))
+    return _Table(path, table.separator, header, records).entries()
 
 
-def _records(text: str, delimiter: str, path: Path) -> Iterator[_Record]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in reader:
-            # Spreadsheets mark text as '=x or ="x".
-            cells = [re.sub(r"^'|^=\"(.*)\"$", r"\1", cell.strip(" \t\n\xa0\u200b\ufeff")) for cell in row]
-            if any(cells):
-                yield _Record(reader.line_num, cells)
-    except csv.Error as error:
-        raise DataError(f"{path}:{reader.line_num}: {error}", fix="look for a quote that is not closed") from error
+def _count_figures(cells: Sequence[str]) -> int:
+    return sum(column_for(cell) is not None for cell in cells)
+
+
+def _unmarked(row: Row) -> Row:
+    """Spreadsheets mark text as '=x."""
+    return replace(row, cells=[cell.removeprefix("'") for cell in row.cells])
 
 
 class _Table:
-    def __init__(self, path: Path, delimiter: str, header: _Record, records: Sequence[_Record]) -> None:
+    def __init__(self, path: Path, delimiter: str, header: Row, records: Sequence[Row]) -> None:
         self._path, self._headers = path, header.cells
         if records and _holds_units(records[0]):
             units, *records = records
@@ -79,6 +56,8 @@ class _Table:
         self._columns = self._choose_columns()
         self._keys = [i for i, h in enumerate(self._headers) if not column_for(h) and not _NOT_A_KEY.fullmatch(h)]
         self._records = [record for record in map(self._padded, records) if self._is_data(record)]
+        if self._keys[1:] and not self._headers[0] and all(record.cells[0].isdigit() for record in self._records):
+            del self._keys[0]  # An index, which says nothing of what a row measures.
         cells = (record.cells[index] for record in self._records for index in self._columns)
         self._mark = decimal_mark(cells, delimiter)
 
@@ -102,14 +81,14 @@ class _Table:
             raise DataError(f"{self._path} has no column of latency, accuracy, F1 or SQNR", fix=_HEADER_FIX)
         return dict(chosen.values())
 
-    def _padded(self, record: _Record) -> _Record:
+    def _padded(self, record: Row) -> Row:
         width = len(self._headers)
         if any(record.cells[width:]) and not record.cells[0].startswith("#"):
             fix = "put quotes around values that hold the delimiter, such as numbers with a decimal comma"
             self._report(record, f"the row has {len(record.cells)} cells, and the header {width}", fix)
-        return _Record(record.line, [*record.cells, *[""] * width][:width])
+        return replace(record, cells=[*record.cells, *[""] * width][:width])
 
-    def _is_data(self, record: _Record) -> bool:
+    def _is_data(self, record: Row) -> bool:
         """Not a comment, a note or a line of totals."""
         first = next(filter(None, record.cells), "#")
         lone = sum(map(bool, record.cells)) == 1 and not any(record.cells[index] for index in self._columns)
@@ -135,7 +114,7 @@ class _Table:
                 self._report(record, f"{self._headers[index]} is over 100%", "give a percentage or a fraction")
         return values
 
-    def _read_cell(self, record: _Record, index: int) -> tuple[float, str] | None:
+    def _read_cell(self, record: Row, index: int) -> tuple[float, str] | None:
         cell, kind = record.cells[index], self._columns[index].kind
         if is_blank(cell) or is_failure(cell):
             return None
@@ -150,7 +129,7 @@ class _Table:
             return None
         return value, unit
 
-    def _entry(self, record: _Record, figures: Mapping[int, float | None]) -> Entry:
+    def _entry(self, record: Row, figures: Mapping[int, float | None]) -> Entry:
         by_export: dict[str, dict[str, float]] = {}
         for index, value in figures.items():
             if value is not None:
@@ -165,11 +144,11 @@ class _Table:
         values = {self._headers[index] or f"column {index + 1}": record.cells[index] for index in self._keys}
         return Entry(values, {} if failure else exports, failure, next(iter(sizes), None))
 
-    def _report(self, record: _Record, message: str, fix: str) -> None:
+    def _report(self, record: Row, message: str, fix: str) -> None:
         self._problems.append(Problem(message, Place(str(self._path), record.line), fix=fix))
 
 
-def _holds_units(record: _Record) -> bool:
+def _holds_units(record: Row) -> bool:
     """Whether a row under the header has units where numbers belong."""
     cells = [cell.strip("[]()").lower() for cell in record.cells]
     has_unit = any(cell in kind.units and len(cell) > 1 for cell in cells for kind in KINDS) or "%" in cells

@@ -5,23 +5,25 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from pipeline.data.databases.labels import LABEL_COLUMNS
+from pipeline.data.databases.tables import is_heading
 from pipeline.data.databases.walk import Folder, walk
 from pipeline.data.items import Kind
 from pipeline.data.readers import FORMATS, extension
 from pipeline.data.tensors.npy import npz_arrays
 from pipeline.engine.starter.text import block, comment, guess, path_value
 from pipeline.errors import DataError
+from pipeline.table import MAX_TABLE_BYTES, read_table
+from pipeline.textfile import read_text
 
 _NOISE = "_background_noise_"
 _HELD_OUT_FOLDERS = ("val", "valid", "validation", "dev", "test")
 _USUAL_LABEL_ARRAYS = ("y", "y_test", "y_val", "y_train", "label", "target", "targets")
-_HEAD_BYTES = 1 << 14
+_HEAD_LETTERS = 1 << 14
 _SHARES = (
     comment("A fifth of each label calibrates, and the rest is scored. Use data that the model was not trained on."),
     "Learn=0",
     "Validation=0.2",
-    comment("Equal partitioning would give every label only the smallest one's share, and starve calibration."),
-    "EquivLabelPartitioning=0",
 )
 
 
@@ -46,7 +48,7 @@ def _folder(path: Path) -> str:
     if "t10k-images-idx3-ubyte" in top:
         return _section("MNIST_IDX", path, shares=("Validation=0.02",))
     if "test_batch.bin" in top:
-        return _section("CIFAR10", path, "LabelOrder=Natural", shares=("Validation=0.02",))
+        return _section("CIFAR10", path, shares=("Validation=0.02",))
     if names <= {"train", *_HELD_OUT_FOLDERS} and (held_out := [name for name in _HELD_OUT_FOLDERS if name in names]):
         return guess(f"of {', '.join(sorted(names))}, this uses {held_out[0]}.") + "\n" + _folder(path / held_out[0])
     found = Counter(extension(name) for folder in folders for name in folder.files)
@@ -79,8 +81,7 @@ def _is_media(name: str) -> bool:
 
 
 def _head(path: Path) -> str:
-    with path.open("rb") as file:
-        return file.read(_HEAD_BYTES).replace(b"\0", b"").decode(errors="ignore")
+    return read_text(path, MAX_TABLE_BYTES)[:_HEAD_LETTERS]
 
 
 def _lists_files(head: str) -> bool:
@@ -109,22 +110,22 @@ def _folder_shares(root: Folder) -> tuple[str, ...]:
     if not set(root.files).issuperset(lists.values()):
         return _SHARES
     keys = (f"{key}={path_value(root.path / name)}" for key, name in lists.items())
-    return (comment("The data set's own split."), *keys, "EquivLabelPartitioning=0")
+    return (comment("The data set's own split."), *keys)
 
 
 def _table(path: Path) -> str:
     head = _head(path)
     if _lists_files(head):
         return _section("Manifest", path)
-    has_header = not re.match(r"\s*[-+.0-9]", head)
-    return _section(
-        "CSV",
-        path,
-        guess("each line is one stimulus, with its label last."),
-        "LabelColumn=-1",
-        f"NbHeaderLines={int(has_header)}",
-        "LabelOrder=Natural",
-    )
+    table = read_table(path)
+    first = next(table.rows(), None)
+    table = table.under(first) if first and is_heading(first) else table
+    lines = [comment("The first column has no name, so it is an index, and is skipped.")] * bool(table.index_columns)
+    if table.column(LABEL_COLUMNS) is None:
+        lines += [guess("each line is one stimulus, with its label last."), "LabelColumn=-1"]
+    if first and len(first.cells) > 3 and first.cells[:-1] == [str(index) for index in range(len(first.cells) - 1)]:
+        lines += [guess("the first line numbers the columns, as pandas does."), "NbHeaderLines=1"]
+    return _section("CSV", path, *lines)
 
 
 _FILES: dict[str, Callable[[Path], str]] = {

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.data.conversion import to_channels, to_depth
+from pipeline.data.readers import images
 from pipeline.engine.result import Exhibit
+from pipeline.errors import DataError
 from pipeline.graph.spec import Array
 from pipeline.report.html.charts import waveform
 from pipeline.report.html.svg import Drawing
@@ -76,10 +79,8 @@ def _picture_file(path: Path) -> str:
     import cv2
 
     try:
-        image = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), cv2.IMREAD_COLOR)
-    except (OSError, cv2.error):
-        return ""
-    if image is None:
+        image = to_channels(to_depth(images.read(str(path), None)[1], "uint8"), 3)
+    except (OSError, DataError):
         return ""
     shrink = min(1, _PIXELS / max(image.shape[:2]))
     size = [max(1, round(each * shrink)) for each in image.shape[1::-1]]

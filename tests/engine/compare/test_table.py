@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.engine.compare.sources import read_side
-from pipeline.engine.compare.table import read_table
+from pipeline.engine.compare.table import read_entries
 from pipeline.errors import DataError
 
 
@@ -45,13 +45,13 @@ def test_tables_as_people_save_them_give_the_same_figures(tmp_path, content):
 )
 def test_what_cannot_be_read_for_sure_is_refused_with_its_line(text, message):
     with pytest.raises(DataError, match=message):
-        read_table(text, "t.csv")
+        read_entries(text, "t.csv")
 
 
 @given(st.lists(st.lists(st.text("0123456789.,;e-% \"'msn/a#", max_size=6), max_size=4), max_size=4))
 def test_any_cells_give_sound_figures_or_a_data_error(rows):
     try:
-        entries = read_table("\n".join(["model,ms,f1,size", *map(",".join, rows)]), "t.csv")
+        entries = read_entries("\n".join(["model,ms,f1,size", *map(",".join, rows)]), "t.csv")
     except DataError:
         return
     for figures in (each for entry in entries for each in entry.exports.values()):
