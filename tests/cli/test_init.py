@@ -126,3 +126,12 @@ def test_a_manifest_beside_a_flat_folder_gives_the_labels(desk):
 def test_an_archive_of_x_and_y_is_labelled(desk):
     np.savez("d.npz", x=np.ones((6, 1, 8), "f"), y=np.arange(6) % 3)
     assert "LabelArray=y" in drafted(desk, "d.npz")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_tables_index_column_is_skipped_and_said_to_be(desk, encoding):
+    rows = "".join(f"{index},{index % 2},0.5,1.5,2.5,3.5\n" for index in range(20))
+    (desk.folder / "t.csv").write_text(",label,a,b,c,d\n" + rows, encoding=encoding)
+    desk.save(mean_model("1,4"))
+    recipe = drafted(desk, "t.csv")
+    assert "is an index" in recipe and "Size=4 1 1" in recipe and "0=0 1=1" in recipe

@@ -26,6 +26,8 @@ def translated(desk, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "section", "key", "value"),
     [
+        ("", "database", "Convention", "N2D2"),
+        ("--set database.Convention=Quantini", "database", "Convention", "Quantini"),
         ("-seed 7", "database", "Seed", 7),
         ("-nb-test 2", "database", "TestSamples", 2),
         ("-calib 5", "calibration", "Samples", 5),

@@ -40,8 +40,8 @@ def _count_figures(cells: Sequence[str]) -> int:
 
 
 def _unmarked(row: Row) -> Row:
-    """Spreadsheets mark text as '=x."""
-    return replace(row, cells=[cell.removeprefix("'") for cell in row.cells])
+    """Spreadsheets mark text as '=x, and text from the web has no-break spaces."""
+    return replace(row, cells=[cell.removeprefix("'").replace("\xa0", " ") for cell in row.cells])
 
 
 class _Table:
