@@ -44,6 +44,8 @@ class Part:
     traced: bool = False
     """Whether the graph shows `channel_axis`. Otherwise that is the shortest axis."""
     probability: Probability | None = None
+    classes: bool = False
+    """Whether its channels are known to be the scores of classes."""
 
     @property
     def index(self) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class Panel:
         """Names by output index, from the first Target on a model output that knows them."""
         on_outputs = (each for each in self.targets if each.site.tensor in self.outputs)
         return next(filter(None, (each.target.class_names(each.site) for each in on_outputs)), ())
+
+    def parts_of(self, tensor: str) -> Sequence[Part]:
+        classes = any(each.site.tensor == tensor and each.target.class_names(each.site) for each in self.targets)
+        return [replace(part, classes=classes) for part in self.parts(tensor)] if tensor in self.outputs else ()
 
     def scorer(self) -> Scorer:
         return Scorer(self)
@@ -83,7 +87,7 @@ class Scorer:
     def __init__(self, panel: Panel) -> None:
         self._panel = panel
         tensors = [*panel.outputs, *(each.site.tensor for each in panel.targets)]
-        self._fidelity = {name: Fidelity(panel.parts(name) if name in panel.outputs else ()) for name in tensors}
+        self._fidelity = {name: Fidelity(panel.parts_of(name)) for name in tensors}
         self._tallies = [(each, each.target.tally(each.site)) for each in panel.targets]
         self._seen: set[str] = set()
         self._samples = 0

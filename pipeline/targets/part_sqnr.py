@@ -36,6 +36,8 @@ class _Sums:
     active: Array
     low: Array
     high: Array
+    resting: Array
+    """The count, total and squares of the values that are not the largest among the channels."""
 
     @classmethod
     def of(cls, expected: Array, error: Array, origin: Array | None = None) -> "_Sums":
@@ -43,10 +45,14 @@ class _Sums:
         origin = expected[:, 0].copy() if origin is None else origin
         shifted, count = expected - origin[:, None], np.full(len(origin), expected.shape[1])
         sums = (shifted.sum(axis=1), np.square(shifted).sum(axis=1), np.square(error).sum(axis=1))
-        return cls(origin, count, *sums, np.count_nonzero(expected, axis=1), expected.min(axis=1), expected.max(axis=1))
+        rests = expected < expected.max(axis=0)
+        at_rest = shifted * rests
+        resting = np.array([rests.sum(axis=1), at_rest.sum(axis=1), np.square(at_rest).sum(axis=1)])
+        ends = expected.min(axis=1), expected.max(axis=1)
+        return cls(origin, count, *sums, np.count_nonzero(expected, axis=1), *ends, resting)
 
     def add(self, other: "_Sums") -> None:
-        for name in ("count", "total", "squares", "noise", "active"):
+        for name in ("count", "total", "squares", "noise", "active", "resting"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
 
@@ -61,12 +67,22 @@ class _Sums:
         signal: Array = np.maximum(self.squares - self.total**2 / self.count, 0)
         return signal
 
+    @property
+    def unit(self) -> Array:
+        """The spread at rest. Classes share that, whether or not they ever fire; different units do not."""
+        count, total, squares = self.resting
+        at_rest = np.maximum(squares - total**2 / np.maximum(count, 1), 0) / np.maximum(count, 1)
+        overall = self.signal / self.count
+        unit: Array = np.sqrt(np.where(count > 1, np.maximum(at_rest, overall * _FLOAT32_NOISE**2), overall))
+        return unit
+
     def pooled(self) -> "_Sums":
         """As one channel."""
         origin = np.average(self.mean, weights=self.count)
         squares = self.signal + self.count * (self.mean - origin) ** 2
         sums = (origin, self.count.sum(), 0.0, squares.sum(), self.noise.sum(), self.active.sum())
-        return _Sums(*(np.array([each]) for each in (*sums, self.low.min(), self.high.max())))
+        fields = [np.array([each]) for each in (*sums, self.low.min(), self.high.max())]
+        return _Sums(*[*fields, np.zeros((3, 1))])
 
 
 class PartSqnr:
@@ -113,7 +129,7 @@ class PartSqnr:
             return
         steady = np.flatnonzero(alive & (sums.active >= _ACTIVE_SHARE * sums.count))
         # Probabilities have one unit, however rarely some of the classes fire.
-        quieter = [] if self._part.probability else _units(steady, spread)[1:]
+        quieter = [] if self._part.probability or self._part.classes else _units(steady, sums.unit)[1:]
         loudest = np.setdiff1d(np.arange(len(spread)), np.concatenate([[], *quieter]))
         for channels in (loudest, *quieter):
             sqnr = decibels(float(sums.signal[channels].sum()), float(sums.noise[channels].sum()))

@@ -98,6 +98,18 @@ def test_classes_that_never_fire_and_constant_channels_raise_no_alarm(random):
     assert judged(DENSE.format(3), expected, expected + random.normal(0, 1e-3, expected.shape))[1:] == ([], True)
 
 
+def test_a_logit_whose_class_is_absent_raises_no_alarm(random):
+    expected = np.eye(4)[random.choice([0, 1, 3], 60)] + random.normal(0, 0.004, (60, 4))
+
+    assert judged(DENSE.format(4), expected, expected + random.normal(0, 0.003, expected.shape))[1:] == ([], True)
+
+
+def test_a_confidence_that_is_lost_beside_coordinates_is_named(random):
+    expected = random.uniform(size=(60, 3)) * [640, 480, 1]
+
+    assert "channel 2" in judged(DENSE.format(3), expected, expected.round())[1][0]
+
+
 def test_a_head_that_stays_silent_raises_no_alarm_until_the_export_fires(random):
     expected = random.uniform(0, 1e-3, (200, 6))
     assert judged(SIGMOID, expected, np.zeros_like(expected))[1] == []
