@@ -17,11 +17,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.engine.latency import cpu_name
-from pipeline.export.c import program as ops
-from pipeline.export.c.lower import lower
-from pipeline.export.c.reference import run_program
-from pipeline.quant.storage import load_plan
+from pipeline.backends.c import program as ops
+from pipeline.backends.c.lower import lower
+from pipeline.backends.c.reference import run_program
+from pipeline.engine.tasks.latency import cpu_name
+from pipeline.qgraph.storage import load_plan
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ("sound1d", "kws_dscnn", "resnet8", "vww_mobilenet")

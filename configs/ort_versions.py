@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pipeline.model.session import Session
+from pipeline.runtime.session import Session
 
 CLASSES, SIDE = 8, 24
 FAMILY = list(itertools.product(("plain", "separable"), (8, 16, 24, 32, 64, 96), (2, 3, 5)))

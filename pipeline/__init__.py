@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pipeline.api import CheckResult, check, run
-    from pipeline.engine.recipe import Recipe, load_recipe
-    from pipeline.engine.result import RunResult
-    from pipeline.errors import QuantiniError
-    from pipeline.graph.registry import section
+    from pipeline.engine.outputs.result import RunResult
+    from pipeline.recipe.load import Recipe, load_recipe
+    from pipeline.recipe.sections.registry import section
+    from pipeline.support.errors import QuantiniError
 
 __all__ = ["CheckResult", "QuantiniError", "Recipe", "RunResult", "check", "load_recipe", "run", "section"]
 __version__ = "0.2.0"
@@ -22,13 +22,13 @@ os.environ["NNCF_CI"] = "1"
 # Imported on first use, so that `quantini --help` loads no numerical library.
 _HOMES = {
     "CheckResult": "api",
-    "QuantiniError": "errors",
-    "Recipe": "engine.recipe",
-    "RunResult": "engine.result",
+    "QuantiniError": "support.errors",
+    "Recipe": "recipe.load",
+    "RunResult": "engine.outputs.result",
     "check": "api",
-    "load_recipe": "engine.recipe",
+    "load_recipe": "recipe.load",
     "run": "api",
-    "section": "graph.registry",
+    "section": "recipe.sections.registry",
 }
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.

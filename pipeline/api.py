@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from pipeline.engine.check import check_recipe
-from pipeline.engine.notices import recorded_notices
+from pipeline.check.recipe import check_recipe
 from pipeline.engine.options import Options
-from pipeline.engine.recipe import Recipe, load_recipe
-from pipeline.engine.result import RunResult
+from pipeline.engine.outputs.result import RunResult
 from pipeline.engine.run import run_recipe
-from pipeline.graph.spec import Step
+from pipeline.recipe.load import Recipe, load_recipe
+from pipeline.recipe.spec import Step
+from pipeline.support.notices import recorded_notices
 
 StrPath = str | PathLike[str]
 

@@ -3,7 +3,7 @@
 from pipeline.data.database import Database
 from pipeline.data.items import Entry
 from pipeline.data.transformation import Transformation
-from pipeline.errors import SectionError, SizeError
-from pipeline.graph.spec import Spec
+from pipeline.recipe.spec import Spec
+from pipeline.support.errors import SectionError, SizeError
 
 __all__ = ["Database", "Entry", "SectionError", "SizeError", "Spec", "Transformation"]

@@ -5,11 +5,11 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from pipeline.graph.spec import Spec
 from pipeline.model.network import Network
 from pipeline.quant.quantize import quantize
 from pipeline.quant.request import Request
 from pipeline.quant.settings import Quantization
+from pipeline.recipe.spec import Spec
 
 
 class Builder:

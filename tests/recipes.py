@@ -8,9 +8,9 @@ import onnx
 import pytest
 import soundfile
 
+from pipeline.check.recipe import check_recipe, load_recipe
 from pipeline.cli.main import invoke
-from pipeline.engine.check import check_recipe, load_recipe
-from pipeline.errors import RecipeError
+from pipeline.support.errors import RecipeError
 
 DATA = """\
 [database]

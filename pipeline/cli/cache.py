@@ -5,8 +5,8 @@ from collections import Counter
 import click
 
 from pipeline.cli.options import debug_option
-from pipeline.engine.cache import Cache, parse_size
 from pipeline.report.terminal_text import format_bytes, printable
+from pipeline.support.cache import Cache, parse_size
 
 
 @click.command("cache")

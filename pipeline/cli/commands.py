@@ -7,7 +7,7 @@ import click
 
 from pipeline import __version__
 from pipeline.cli.console import print_error, printed_notices
-from pipeline.errors import QuantiniError, did_you_mean
+from pipeline.support.errors import QuantiniError, did_you_mean
 
 # The summaries live here so that --help imports no command.
 _COMMANDS = {

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from pipeline.cli.options import debug_option
-from pipeline.engine.compare.comparison import Thresholds, compare
+from pipeline.compare.comparison import Thresholds, compare
 from pipeline.report.compare import summary, write_comparison
 from pipeline.report.terminal_text import printable
 

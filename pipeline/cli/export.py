@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from pipeline.cli.options import debug_option, plugin_option
-from pipeline.engine.catalog import load_catalog
-from pipeline.engine.plugins import load_plugins
-from pipeline.engine.stored import export_again
+from pipeline.engine.outputs.rebuild import export_again
+from pipeline.recipe.catalog import load_catalog
+from pipeline.recipe.plugins import load_plugins
 from pipeline.report.terminal_text import printable
 
 

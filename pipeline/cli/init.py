@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from pipeline.cli.options import debug_option
-from pipeline.errors import QuantiniError
+from pipeline.support.errors import QuantiniError
 
 _PATH = click.Path(path_type=Path)
 
@@ -22,11 +22,11 @@ def command(model: Path | None, data: Path | None, example: Path | None) -> None
     DATA is a folder of audio or images with a subfolder for each label, a CSV file, or a file or folder of tensors.
     """
     if example and not model:
-        from pipeline.engine.starter.example import copy_example
+        from pipeline.init.example import copy_example
 
         click.echo(f"Wrote the example. Next: quantini run {shlex.quote(str(copy_example(example)))}")
     elif model and data and not example:
-        from pipeline.engine.starter.draft import draft_recipe
+        from pipeline.init.draft import draft_recipe
 
         draft = draft_recipe(model, data)
         click.echo(draft.text, nl=False)

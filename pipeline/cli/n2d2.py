@@ -10,7 +10,7 @@ import click
 
 from pipeline.cli.n2d2_flags import Flags
 from pipeline.cli.options import allow_commands_option, debug_option, plugin_option, recipe_argument, set_option
-from pipeline.errors import QuantiniError, did_you_mean
+from pipeline.support.errors import QuantiniError, did_you_mean
 
 _CLIPPING = ("None", "MSE", "KL-Divergence")
 _TRAINING = re.compile(
@@ -61,9 +61,9 @@ def _command(
     flags.warn()
 
     from pipeline.cli.run import run_and_show
-    from pipeline.engine.default_folder import default_folder
     from pipeline.engine.options import Options
-    from pipeline.engine.recipe import load_recipe
+    from pipeline.engine.outputs.default_folder import default_folder
+    from pipeline.recipe.load import load_recipe
 
     settings = [setting for setting in flags.settings() if setting[0] not in overrides]
     keys = {key: value for key, value, _ in settings} | overrides
@@ -95,7 +95,7 @@ def _unsupported(flag: str, known: list[str]) -> QuantiniError:
 
 
 def _copy_export(run: Path, name: str, folder: Path) -> None:
-    from pipeline.engine.folder import staged, writing_to
+    from pipeline.engine.outputs.folder import staged, writing_to
 
     with staged(folder) as staging, writing_to(folder):
         shutil.copytree(run / name, staging.path, dirs_exist_ok=True)

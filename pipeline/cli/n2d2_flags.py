@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.errors import QuantiniError
+from pipeline.support.errors import QuantiniError
 
 _log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from pipeline.api import render_report
 from pipeline.cli.console import show_progress
 from pipeline.cli.options import allow_commands_option, debug_option, plugin_option, recipe_argument, set_option
 from pipeline.engine.options import Options
-from pipeline.engine.recipe import Recipe, load_recipe
 from pipeline.engine.run import run_recipe
+from pipeline.recipe.load import Recipe, load_recipe
 from pipeline.report.terminal import summary
 
 _PATH = click.Path(path_type=Path)

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
+from pipeline.check.recipe import Recipe, check_stimuli, load_recipe
 from pipeline.cli.console import show_progress
 from pipeline.cli.options import debug_option, plugin_option, recipe_argument, set_option
 from pipeline.data.items import Split
 from pipeline.data.tensors.writers import WRITERS, Dump, write_stimuli
-from pipeline.engine.check import Recipe, check_stimuli, load_recipe
-from pipeline.errors import DataError, ModelError
-from pipeline.graph.registry import Role
+from pipeline.recipe.sections.registry import Role
 from pipeline.report.terminal_text import printable
-from pipeline.workers import available_cores
+from pipeline.support.errors import DataError, ModelError
+from pipeline.support.threads import available_cores
 
 _FORMAT_OF_SUFFIX = {".npz": "npz", ".h5": "hdf5", ".hdf5": "hdf5", ".txt": "list"}
 

@@ -8,9 +8,9 @@ import click
 
 from pipeline.cli.console import show_progress
 from pipeline.cli.options import allow_commands_option, debug_option, plugin_option, recipe_argument, set_option
-from pipeline.engine.default_folder import default_folder
-from pipeline.engine.sweep.run import SweepOptions, run_sweep
+from pipeline.engine.outputs.default_folder import default_folder
 from pipeline.report.sweep import summary, write_sweep
+from pipeline.sweep.run import SweepOptions, run_sweep
 
 
 def _parse_lists(arguments: Iterable[str]) -> dict[str, str]:

@@ -13,10 +13,10 @@ from pipeline.data.databases.labels import natural_order
 from pipeline.data.items import Entry, Header, Item, Kind, Reader, Split
 from pipeline.data.partition import Drawer, spread
 from pipeline.data.survey import report_skipped, some, survey
-from pipeline.errors import DataError, Place, Problem, RecipeError, SectionError
-from pipeline.graph.node import Graph, Node
-from pipeline.graph.registry import Role
-from pipeline.graph.spec import Spec
+from pipeline.recipe.graph import Graph, Node
+from pipeline.recipe.sections.registry import Role
+from pipeline.recipe.spec import Spec
+from pipeline.support.errors import DataError, Place, Problem, RecipeError, SectionError
 
 _FAULTS_SHOWN = 10
 MAX_WINDOWS = 2_000_000

@@ -12,9 +12,9 @@ from pydantic import Field
 from pipeline.data.items import Entry, Header, Kind, Reader, Split, Window, as_frame, frame_header
 from pipeline.data.partition import Drawer, Shares, partition
 from pipeline.data.readers import FileReader
-from pipeline.errors import DataError, QuantiniError, SectionError
-from pipeline.graph.registry import Role, Section, keys
-from pipeline.graph.spec import Array, Spec
+from pipeline.recipe.sections.registry import Role, Section, keys
+from pipeline.recipe.spec import Array, Spec
+from pipeline.support.errors import DataError, QuantiniError, SectionError
 
 __all__ = ["Database", "Entry", "Split"]
 

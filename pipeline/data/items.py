@@ -10,8 +10,8 @@ from typing import BinaryIO, ClassVar
 
 import numpy as np
 
-from pipeline.errors import DataError
-from pipeline.graph.spec import Array, Spec
+from pipeline.recipe.spec import Array, Spec
+from pipeline.support.errors import DataError
 
 MAX_DECODED_BYTES = 1 << 30
 """The most that one stimulus may take in memory. A header that promises more is refused before decoding."""

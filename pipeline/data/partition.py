@@ -11,7 +11,7 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from pipeline.data.items import Entry, Item, Split
-from pipeline.errors import SectionError
+from pipeline.support.errors import SectionError
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,8 @@
 """Importing this registers the data side's section types."""
 
-from pipeline.data import provider, statistics
 from pipeline.data.databases import folders, manifest, standard, tables
+from pipeline.data.provider import section as provider
+from pipeline.data.provider import statistics
 from pipeline.data.tensors import hdf5, npz, raw_list
 
 __all__ = ["folders", "hdf5", "manifest", "npz", "provider", "raw_list", "standard", "statistics", "tables"]

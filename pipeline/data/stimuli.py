@@ -7,18 +7,18 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from pipeline.data.collect import Dataset, collect
-from pipeline.data.feed import Feed, FrontEndFacts
-from pipeline.data.frame_feed import FrameFeed
 from pipeline.data.items import Item, Split
 from pipeline.data.partition import spread
-from pipeline.data.provider import Declaration, declare
-from pipeline.data.statistics import publish_statistics
+from pipeline.data.provider.frame_loader import FrameFeed
+from pipeline.data.provider.loader import Feed, FrontEndFacts
+from pipeline.data.provider.section import Declaration, declare
+from pipeline.data.provider.statistics import publish_statistics
+from pipeline.data.provider.tensor_loader import TensorFeed
 from pipeline.data.survey import report_skipped
-from pipeline.data.tensor_feed import TensorFeed
-from pipeline.errors import DataError, Problem, QuantiniError, RecipeError
-from pipeline.graph.node import Graph
-from pipeline.graph.registry import Role
-from pipeline.graph.spec import Array, Spec, Step
+from pipeline.recipe.graph import Graph
+from pipeline.recipe.sections.registry import Role
+from pipeline.recipe.spec import Array, Spec, Step
+from pipeline.support.errors import DataError, Problem, QuantiniError, RecipeError
 
 __all__ = ["Item", "Split", "Stimuli", "build_stimuli"]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.data.items import Entry, Header, Kind, Reader, decoded_bytes, refuse_if_huge
-from pipeline.errors import DataError, Problem
+from pipeline.support.errors import DataError, Problem
 
 log = logging.getLogger(__name__)
 

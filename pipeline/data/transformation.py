@@ -3,8 +3,8 @@
 from enum import StrEnum
 from typing import ClassVar
 
-from pipeline.graph.registry import Role, Section, keys
-from pipeline.graph.spec import Array, Spec
+from pipeline.recipe.sections.registry import Role, Section, keys
+from pipeline.recipe.spec import Array, Spec
 
 
 class ApplyTo(StrEnum):

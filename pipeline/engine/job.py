@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pipeline.engine.checked import Checked
+from pipeline.check.checked import Checked
 from pipeline.engine.digest import digest
-from pipeline.engine.samples import Deferred, SampleSet
 from pipeline.engine.scheduler import Scheduler
-from pipeline.model.network import Runner, Tensors
-from pipeline.model.session import Session
-from pipeline.model.stream_samples import frame_samples
+from pipeline.engine.tasks.samples import Deferred, SampleSet
+from pipeline.model.streaming.frames import frame_samples
+from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.session import Session
 
 if TYPE_CHECKING:
     import onnx
@@ -26,7 +26,7 @@ class Job:
     def __init__(self, checked: Checked, scheduler: Scheduler) -> None:
         self.checked = checked
         self.scheduler = scheduler
-        self.panel = checked.panel
+        self.metrics = checked.metrics
         self.float_model = _LateRunner(lambda: self.session(checked.network.model))
         """For single inferences."""
 
@@ -40,9 +40,11 @@ class Job:
         return digest(self.checked.network.model)
 
     @cached_property
-    def panel_key(self) -> str:
+    def metrics_key(self) -> str:
         """Stands for what is measured, with any label mapping or reference file. Budgets only judge the result."""
-        return digest(self.panel.outputs, [(each.target, replace(each.site, items=())) for each in self.panel.targets])
+        return digest(
+            self.metrics.outputs, [(each.target, replace(each.site, items=())) for each in self.metrics.targets]
+        )
 
     @cached_property
     def calibration(self) -> SampleSet:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from pipeline.engine.result import RunResult
-from pipeline.progress import Progress, silent
+from pipeline.engine.outputs.result import RunResult
+from pipeline.support.progress import Progress, silent
 
 
 class Timing(Enum):

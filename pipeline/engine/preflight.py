@@ -4,15 +4,15 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from pipeline.engine.check import check_recipe
-from pipeline.engine.checked import Checked
+from pipeline.check.checked import Checked
+from pipeline.check.recipe import check_recipe
 from pipeline.engine.job import Job
-from pipeline.engine.notices import recorded_notices
-from pipeline.engine.recipe import Recipe
-from pipeline.engine.record import model_files
-from pipeline.engine.result import FLOAT
+from pipeline.engine.outputs.record import model_files
+from pipeline.engine.outputs.result import FLOAT
 from pipeline.engine.scheduler import Product, Scheduler, Task
-from pipeline.errors import Problem, RecipeError
+from pipeline.recipe.load import Recipe
+from pipeline.support.errors import Problem, RecipeError
+from pipeline.support.notices import recorded_notices
 
 logger = logging.getLogger(__name__)
 

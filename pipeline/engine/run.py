@@ -12,28 +12,28 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from pipeline.engine.cache import Cache
-from pipeline.engine.default_folder import default_folder
-from pipeline.engine.environment import requirements
-from pipeline.engine.exhibits import exhibits
-from pipeline.engine.exporting import Export
-from pipeline.engine.folder import Staging, staged, writing_to
-from pipeline.engine.formats import json_bytes
 from pipeline.engine.job import Job
-from pipeline.engine.locked import check_lock
-from pipeline.engine.manifest import MANIFEST, Manifest, read_manifest
-from pipeline.engine.measuring import measure_all
-from pipeline.engine.notices import recorded_notices
 from pipeline.engine.options import Options, Timing
-from pipeline.engine.planning import Planning
+from pipeline.engine.outputs.default_folder import default_folder
+from pipeline.engine.outputs.environment import requirements
+from pipeline.engine.outputs.folder import Staging, staged, writing_to
+from pipeline.engine.outputs.locked import check_lock
+from pipeline.engine.outputs.manifest import MANIFEST, Manifest, read_manifest
+from pipeline.engine.outputs.rebuild import EXPORTS_FILE, PLAN_FILE
+from pipeline.engine.outputs.record import manifest_of
+from pipeline.engine.outputs.result import METRICS, RunResult, without_clips
 from pipeline.engine.preflight import check_destination, checked_job
-from pipeline.engine.recipe import Recipe
-from pipeline.engine.record import manifest_of
-from pipeline.engine.result import METRICS, RunResult, without_clips
 from pipeline.engine.scheduler import Product, Scheduler
-from pipeline.engine.stored import EXPORTS_FILE, PLAN_FILE
-from pipeline.errors import DataError, QuantiniError
-from pipeline.workers import available_cores
+from pipeline.engine.tasks.exhibits import exhibits
+from pipeline.engine.tasks.exporting import Export
+from pipeline.engine.tasks.measuring import measure_all
+from pipeline.engine.tasks.planning import Planning
+from pipeline.recipe.load import Recipe
+from pipeline.support.cache import Cache
+from pipeline.support.errors import DataError, QuantiniError
+from pipeline.support.formats import json_bytes
+from pipeline.support.notices import recorded_notices
+from pipeline.support.threads import available_cores
 
 _REPORT_FILE = "report.html"
 _REQUIREMENTS_FILE = "requirements.txt"

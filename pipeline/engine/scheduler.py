@@ -15,14 +15,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pipeline.engine.cache import Cache, Entry
 from pipeline.engine.digest import digest
-from pipeline.engine.environment import code_digest
-from pipeline.engine.formats import plain
-from pipeline.engine.notices import recorded_notices
-from pipeline.model.network import Tensors
-from pipeline.progress import Progress, silent
-from pipeline.workers import ordered_map
+from pipeline.engine.outputs.environment import code_digest
+from pipeline.runtime.base import Tensors
+from pipeline.support.cache import Cache, Entry
+from pipeline.support.formats import plain
+from pipeline.support.notices import recorded_notices
+from pipeline.support.progress import Progress, silent
+from pipeline.support.threads import ordered_map
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx.external_data_helper import load_external_data_for_model, uses_external_data
 
-from pipeline.errors import ModelError, did_you_mean
-from pipeline.model.protos import graphs, reads, tensor_names
+from pipeline.ir.protos import graphs, reads, tensor_names
+from pipeline.support.errors import ModelError, did_you_mean
 
 MODEL_BYTES = 2**31 - 1
 """Protobuf cannot hold more in one message."""

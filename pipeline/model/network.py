@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING
 
-from pipeline.graph.spec import Array, Spec
+from pipeline.recipe.spec import Array, Spec
 
 if TYPE_CHECKING:
     import onnx
 
     from pipeline.model.parts import Anatomy, Part
-
-Tensors: TypeAlias = dict[str, Array]
-"""One sample's inputs or outputs by name, in the model's own shapes, with a batch axis of 1 where it has one."""
-
-
-class Runner(Protocol):
-    """A float model or a loaded export."""
-
-    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
-        """The outputs for each sample. Safe to call from several threads."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pipeline.graph.spec import Shape
+from pipeline.recipe.spec import Shape
 
 if TYPE_CHECKING:
     import onnx

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 import onnx
 
-from pipeline.errors import ModelError
-from pipeline.graph.spec import Array, Shape, Spec, format_shape
 from pipeline.model.parts import Anatomy
-from pipeline.model.session import Session
+from pipeline.recipe.spec import Array, Shape, Spec, format_shape
+from pipeline.runtime.session import Session
+from pipeline.support.errors import ModelError
 
 _SHAPE_DATA = 256
 """Weights with more values than this cannot be shapes or axes, so inference needs only their size."""

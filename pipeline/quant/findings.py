@@ -5,22 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.graph.spec import Array
-from pipeline.model.editing import name_of, node_key, operand, required
-from pipeline.model.extract import any_batch
-from pipeline.model.linear import Linear
-from pipeline.model.operators import Kind, operator
-from pipeline.model.session import Session
-from pipeline.quant.chunks import Chunks
-from pipeline.quant.draft import Draft
+from pipeline.ir.editing import name_of, node_key, operand, required
+from pipeline.ir.extract import any_batch
+from pipeline.ops.linear import Linear
+from pipeline.ops.operators import Kind, operator
+from pipeline.qgraph.plan import Plan
+from pipeline.qgraph.qdq import qdq_model
+from pipeline.quant.calibration.calibrated import CalibratedModel
+from pipeline.quant.calibration.chunks import Chunks
+from pipeline.quant.calibration.saturation import saturated
+from pipeline.quant.calibration.tuning import by_own_error, output_errors
 from pipeline.quant.names import UserNames
 from pipeline.quant.placement import Group, float_nodes
-from pipeline.quant.plan import Plan
-from pipeline.quant.qdq import qdq_model
-from pipeline.quant.request import Findings, Lift, TensorReport
-from pipeline.quant.saturation import saturated
+from pipeline.quant.request import Findings, Promotion, TensorReport
 from pipeline.quant.settings import Effort
-from pipeline.quant.tuning import by_own_error, output_errors
+from pipeline.recipe.spec import Array
+from pipeline.runtime.session import Session
 
 _BINS = 64
 _NAMED_WORST = 5
@@ -29,42 +29,44 @@ _REPORT_WORK = 1e9
 _DIAGNOSIS_WORK = 5e10
 
 
-def describe(draft: Draft, plan: Plan, chunks: Chunks, lifts: Sequence[Lift], ranking: Sequence[str]) -> Findings:
+def describe(
+    calibrated: CalibratedModel, plan: Plan, chunks: Chunks, lifts: Sequence[Promotion], ranking: Sequence[str]
+) -> Findings:
     """`ranking` lists groups by their measured error at the outputs, as far as that is known."""
-    groups = [group for group in draft.placement.groups if _planned_name(group, plan)]
-    outputs = [name_of(value) for value in draft.model.graph.outputs]
+    groups = [group for group in calibrated.placement.groups if _planned_name(group, plan)]
+    outputs = [name_of(value) for value in calibrated.model.graph.outputs]
     names = [name_of(group.members[0]) for group in groups if group.members[0].producer()]
-    sqnr = _sqnr(draft, plan, [*names, *outputs], chunks.within(_REPORT_WORK, 2, 16))
+    sqnr = _sqnr(calibrated, plan, [*names, *outputs], chunks.within(_REPORT_WORK, 2, 16))
     if (
-        len(ranking) + len(draft.splits) < len(draft.placement.groups)
+        len(ranking) + len(calibrated.splits) < len(calibrated.placement.groups)
         and min(sqnr.get(name, np.inf) for name in outputs) < _POOR_DB
     ):
-        ranking = list(output_errors(draft, chunks.within(_REPORT_WORK, 4, 16), _DIAGNOSIS_WORK))
+        ranking = list(output_errors(calibrated, chunks.within(_REPORT_WORK, 4, 16), _DIAGNOSIS_WORK))
     by_name = {group.name: group for group in groups}
-    worst = dict.fromkeys([*ranking, *(group.name for group in by_own_error(draft))])
+    worst = dict.fromkeys([*ranking, *(group.name for group in by_own_error(calibrated))])
     int8_layers, others = _count_layers(plan)
-    known = UserNames(draft.request.network.model)
+    known = UserNames(calibrated.request.network.model)
     worst_names = dict.fromkeys(known.of(by_name[name].members[0]) for name in worst if name in by_name)
     return Findings(
-        methods=_methods(draft, plan),
-        tensors=tuple(_report(draft, plan, group, known, sqnr.get(group.name)) for group in groups),
+        methods=_methods(calibrated, plan),
+        tensors=tuple(_report(calibrated, plan, group, known, sqnr.get(group.name)) for group in groups),
         lifts=tuple(lifts),
-        float_operators=_listed([*others, *float_nodes(draft.placement)], known),
+        float_operators=_listed([*others, *float_nodes(calibrated.placement)], known),
         worst_layers=tuple(worst_names)[:_NAMED_WORST],
         int8_layers=int8_layers,
         layers=int8_layers + len(others),
     )
 
 
-def _methods(draft: Draft, plan: Plan) -> tuple[str, ...]:
-    full = draft.request.quantization.effort is Effort.FULL
+def _methods(calibrated: CalibratedModel, plan: Plan) -> tuple[str, ...]:
+    full = calibrated.request.quantization.effort is Effort.FULL
     applied = {
-        f"{draft.request.calibration.method} ranges": True,
-        f"{draft.tuned} of them tuned at the output": draft.tuned,
-        "channel equalization": draft.equalized,
+        f"{calibrated.request.calibration.method} ranges": True,
+        f"{calibrated.tuned} of them tuned at the output": calibrated.tuned,
+        "channel equalization": calibrated.equalized,
         "input splitting": plan.splits_an_input,
         "layer-wise refit": full,
-        "Hessian-aware rounding": full,
+        "GPTQ rounding": full,
         "bias correction": True,
     }
     return tuple(method for method, used in applied.items() if used)
@@ -80,23 +82,25 @@ def _planned_name(group: Group, plan: Plan) -> str | None:
     return next((name for name in (group.name, f"{group.name}/split") if name in plan.activations), None)
 
 
-def _report(draft: Draft, plan: Plan, group: Group, known: UserNames, sqnr: float | None) -> TensorReport:
-    histogram, encoding = draft.histograms[group.name], plan.activations[_planned_name(group, plan) or ""]
+def _report(
+    calibrated: CalibratedModel, plan: Plan, group: Group, known: UserNames, sqnr: float | None
+) -> TensorReport:
+    histogram, encoding = calibrated.histograms[group.name], plan.activations[_planned_name(group, plan) or ""]
     span = (histogram.low, max(histogram.high, histogram.low + 1e-6 * (1 + abs(histogram.low))))
     counts, _ = np.histogram(histogram.centres, _BINS, span, weights=histogram.counts)
     producer = group.members[0].producer()
-    while producer and producer in draft.placement.fused:
-        producer = draft.placement.operands(producer)[0].producer()
+    while producer and producer in calibrated.placement.fused:
+        producer = calibrated.placement.operands(producer)[0].producer()
     kind = producer.op_type if producer else "Input"
     name = known.of(group.members[0])
     return TensorReport(name, kind, encoding.dtype, encoding.range, span, tuple(map(int, counts)), sqnr)
 
 
-def _sqnr(draft: Draft, plan: Plan, names: Sequence[str], chunks: Chunks) -> dict[str, float]:
+def _sqnr(calibrated: CalibratedModel, plan: Plan, names: Sequence[str], chunks: Chunks) -> dict[str, float]:
     """Tensors are compared as their readers see them, so that clipping a flat end counts for nothing."""
-    values = {name_of(value): value for node in draft.model.graph for value in node.outputs}
+    values = {name_of(value): value for node in calibrated.model.graph for value in node.outputs}
     names = [name for name in dict.fromkeys(names) if name in values]
-    exact = Session(qdq_model(any_batch(ir.serde.serialize_model(draft.model)), {}, {}), names)
+    exact = Session(qdq_model(any_batch(ir.serde.serialize_model(calibrated.model)), {}, {}), names)
     rounded = Session(qdq_model(any_batch(plan.model), plan.activations, plan.layers), names)
 
     def one(index: int) -> Array:

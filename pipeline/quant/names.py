@@ -3,8 +3,8 @@
 import onnx
 import onnx_ir as ir
 
-from pipeline.model.editing import name_of
-from pipeline.model.protos import defined_names
+from pipeline.ir.editing import name_of
+from pipeline.ir.protos import defined_names
 
 
 class UserNames:

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.model.editing import Editor, constant, is_op, name_of, operand
-from pipeline.model.linear import Linear
-from pipeline.model.operators import Kind, operator
-from pipeline.quant.plan import DOMAIN
+from pipeline.ir.editing import Editor, constant, is_op, name_of, operand
+from pipeline.ops.linear import Linear
+from pipeline.ops.operators import Kind, operator
+from pipeline.qgraph.plan import DOMAIN
 
 _MASK = 1e4
 

@@ -7,13 +7,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from pipeline.errors import SectionError, did_you_mean
-from pipeline.model.editing import name_of, origins
-from pipeline.model.network import Network, Tensors
-from pipeline.quant.lifts import from_overrides, matches
-from pipeline.quant.plan import Plan
+from pipeline.ir.editing import name_of, origins
+from pipeline.model.network import Network
+from pipeline.qgraph.plan import Plan
+from pipeline.quant.precision.promotions import from_overrides, matches
 from pipeline.quant.request import Capabilities, Request
 from pipeline.quant.settings import Override, Precision, Profile, Quantization
+from pipeline.runtime.base import Tensors
+from pipeline.support.errors import SectionError, did_you_mean
 
 
 def check_request(
@@ -68,10 +69,10 @@ def outline(
     network: Network, quantization: Quantization, overrides: Sequence[Override], capabilities: Capabilities
 ) -> Plan:
     """The plan's structure, with the same range for every tensor, so that exporters can object early."""
-    from pipeline.model.prepare import prepare
+    from pipeline.model.passes import prepare
     from pipeline.quant.assemble import assemble
-    from pipeline.quant.draft import Draft, placed_model
-    from pipeline.quant.histogram import Histogram
+    from pipeline.quant.calibration.calibrated import CalibratedModel, placed_model
+    from pipeline.quant.calibration.histogram import Histogram
     from pipeline.quant.scheme import Scheme
 
     request = Request(network, _NoSamples(), quantization=quantization, capabilities=capabilities)
@@ -80,10 +81,10 @@ def outline(
     names = [group.name for group in placement.groups]
     histograms = dict.fromkeys(names, Histogram(np.array([-4.0, 4.0]), np.ones(2), -4.0, 4.0))
     encodings = dict.fromkeys(names, scheme.encoding(-4.0, 4.0, scheme.activation_bits))
-    draft = Draft(request, source, model, placement, histograms, encodings, {})
+    calibrated = CalibratedModel(request, source, model, placement, histograms, encodings, {})
     if quantization.split_input:
-        draft = replace(draft, splits=frozenset(names))
-    return assemble(draft, from_overrides(model, placement, overrides))
+        calibrated = replace(calibrated, splits=frozenset(names))
+    return assemble(calibrated, from_overrides(model, placement, overrides))
 
 
 @dataclass(frozen=True)

@@ -6,24 +6,30 @@ import onnx
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
-from pipeline.errors import DataError
-from pipeline.model.editing import all_values, name_of, node_key, origins
-from pipeline.model.prepare import prepare
-from pipeline.model.prepare.opsets import require_same_function
+from pipeline.ir.editing import all_values, name_of, node_key, origins
+from pipeline.model.passes import prepare
+from pipeline.model.passes.opsets import require_same_function
+from pipeline.qgraph.plan import Plan
 from pipeline.quant.assemble import assemble
-from pipeline.quant.budget import meet_budgets
-from pipeline.quant.chunks import Chunks, plan_chunks
-from pipeline.quant.draft import Draft, make_draft
+from pipeline.quant.calibration.calibrated import CalibratedModel, calibrate
+from pipeline.quant.calibration.chunks import Chunks, plan_chunks
+from pipeline.quant.calibration.tuning import (
+    equalization_hurts,
+    inputs_worth_splitting,
+    output_errors,
+    total_error,
+    tune_ranges,
+)
+from pipeline.quant.equalization.split import splittable_inputs
 from pipeline.quant.findings import describe
-from pipeline.quant.lifts import Lifts, from_overrides, matches
 from pipeline.quant.names import UserNames
-from pipeline.quant.plan import Plan
+from pipeline.quant.precision.promotions import Promotions, from_overrides, matches
+from pipeline.quant.precision.search import meet_budgets
 from pipeline.quant.preflight import check_request, outline
-from pipeline.quant.request import Findings, Lift, Outcome, Request
+from pipeline.quant.request import Findings, Outcome, Promotion, Request
 from pipeline.quant.settings import Effort, Method, Precision
-from pipeline.quant.split import splittable_inputs
-from pipeline.quant.tuning import equalization_hurts, inputs_worth_splitting, output_errors, total_error, tune_ranges
-from pipeline.quant.weights import require_finite_weights
+from pipeline.quant.weights.nearest import require_finite_weights
+from pipeline.support.errors import DataError
 
 __all__ = ["check_request", "outline", "quantize"]
 
@@ -57,65 +63,71 @@ def _to_integers(request: Request, source: onnx.ModelProto) -> Outcome:
     chunks = plan_chunks(model, request)
     fitting = chunks.within(_FITTING_WORK, 48, 1024)
     if request.quantization.effort is Effort.FULL:
-        draft, ranking = _measured_draft(request, source, chunks, fitting)
+        calibrated, ranking = _tuned(request, source, chunks, fitting)
     else:
-        draft = make_draft(
+        calibrated = calibrate(
             request, source, chunks.first(_PILOT_SAMPLES), chunks, equalize=request.quantization.equalize
         )
-        draft, ranking = replace(draft, splits=_asked_splits(draft) or frozenset()), []
-    plan, lifts, reachable = _decide_precisions(draft, fitting)
-    return Outcome(plan, replace(describe(draft, plan, chunks, lifts, ranking), budget_reachable=reachable))
+        calibrated, ranking = replace(calibrated, splits=_asked_splits(calibrated) or frozenset()), []
+    plan, lifts, reachable = _decide_precisions(calibrated, fitting)
+    return Outcome(plan, replace(describe(calibrated, plan, chunks, lifts, ranking), budget_reachable=reachable))
 
 
-def _measured_draft(
+def _tuned(
     request: Request, source: onnx.ModelProto, chunks: Chunks, fitting: Chunks
-) -> tuple[Draft, list[str]]:
-    """A draft whose methods were chosen by their effect on the outputs, and its costliest groups."""
+) -> tuple[CalibratedModel, list[str]]:
+    """A calibrated model whose methods were chosen by their effect on the outputs, and its costliest groups."""
     pilot = fitting.seen().within(_PILOT_WORK, _PILOT_SAMPLES, len(request.samples))
-    draft = make_draft(request, source, pilot, chunks, equalize=request.quantization.equalize)
-    if draft.equalized and equalization_hurts(draft, fitting):
-        draft = make_draft(request, source, pilot, chunks, equalize=False)
-    total, splits = total_error(draft, fitting), _asked_splits(draft)
-    draft = replace(draft, splits=inputs_worth_splitting(draft, total, fitting) if splits is None else splits)
-    errors = output_errors(draft, fitting)
-    remaining = {name: error for name, error in errors.items() if name not in draft.splits}
+    calibrated = calibrate(request, source, pilot, chunks, equalize=request.quantization.equalize)
+    if calibrated.equalized and equalization_hurts(calibrated, fitting):
+        calibrated = calibrate(request, source, pilot, chunks, equalize=False)
+    total, splits = total_error(calibrated, fitting), _asked_splits(calibrated)
+    calibrated = replace(
+        calibrated, splits=inputs_worth_splitting(calibrated, total, fitting) if splits is None else splits
+    )
+    errors = output_errors(calibrated, fitting)
+    remaining = {name: error for name, error in errors.items() if name not in calibrated.splits}
     if request.calibration.method is Method.AUTO:
-        draft = tune_ranges(draft, remaining, sum(remaining.values()) if draft.splits else total, fitting)
-    return draft, list(remaining)
+        calibrated = tune_ranges(
+            calibrated, remaining, sum(remaining.values()) if calibrated.splits else total, fitting
+        )
+    return calibrated, list(remaining)
 
 
-def _asked_splits(draft: Draft) -> frozenset[str] | None:
+def _asked_splits(calibrated: CalibratedModel) -> frozenset[str] | None:
     """None leaves it to measurement."""
-    asked, scheme = draft.request.quantization.split_input, draft.scheme
-    if not draft.request.capabilities.split_input or scheme.activation_bits > 8 or asked is False:
+    asked, scheme = calibrated.request.quantization.split_input, calibrated.scheme
+    if not calibrated.request.capabilities.split_input or scheme.activation_bits > 8 or asked is False:
         return frozenset()
     if asked:
-        return frozenset(name_of(target.source) for target in splittable_inputs(draft.placement))
+        return frozenset(name_of(target.source) for target in splittable_inputs(calibrated.placement))
     return None if scheme.weight_bits == 8 else frozenset()  # Four-bit weights have no codes for a second copy.
 
 
-def _decide_precisions(draft: Draft, fitting: Chunks) -> tuple[Plan, list[Lift], bool]:
+def _decide_precisions(calibrated: CalibratedModel, fitting: Chunks) -> tuple[Plan, list[Promotion], bool]:
     """The plan, what it lifts, and whether any lifting could meet the budgets."""
-    request = draft.request
-    fixed = from_overrides(draft.model, draft.placement, request.overrides)
+    request = calibrated.request
+    fixed = from_overrides(calibrated.model, calibrated.placement, request.overrides)
     known = UserNames(request.network.model)
-    names = {name_of(value): known.of(value) for value in all_values(draft.model)}
+    names = {name_of(value): known.of(value) for value in all_values(calibrated.model)}
     asked = "an override asks for it"
-    lifts = [Lift(names[name], str(to), asked) for name, to in fixed.tensors.items() if to is not Precision.INT8]
-    lifts += [Lift(names[key], f"{to} weights", asked) for key, to in fixed.weights.items() if to is not Precision.INT8]
+    lifts = [Promotion(names[name], str(to), asked) for name, to in fixed.tensors.items() if to is not Precision.INT8]
+    lifts += [
+        Promotion(names[key], f"{to} weights", asked) for key, to in fixed.weights.items() if to is not Precision.INT8
+    ]
 
-    def build(chosen: Lifts) -> Plan:
-        return assemble(draft, chosen, fitting if request.quantization.effort is Effort.FULL else None)
+    def build(chosen: Promotions) -> Plan:
+        return assemble(calibrated, chosen, fitting if request.quantization.effort is Effort.FULL else None)
 
     if request.evaluator is None:
         return build(fixed), lifts, True
-    plan, steps = meet_budgets(draft, fixed, build, request.evaluator, fitting)
+    plan, steps = meet_budgets(calibrated, fixed, build, request.evaluator, fitting)
     lifts += [replace(step.described(), name=names[step.name]) for step in steps or ()]
     return plan, lifts, steps is not None
 
 
 def _float32_nodes(request: Request, source: onnx.ModelProto) -> tuple[str, ...]:
-    from pipeline.quant.half import float32_nodes
+    from pipeline.quant.float16 import float32_nodes
 
     masks = [mask for each in request.overrides if each.precision is Precision.FLOAT for mask in each.layers]
     nodes = ir.serde.deserialize_model(source).graph.all_nodes()

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from pipeline.graph.spec import Array
-from pipeline.model.network import Network, Tensors
-from pipeline.progress import Progress, silent
-from pipeline.quant.plan import Plan
+from pipeline.model.network import Network
+from pipeline.qgraph.plan import Plan
 from pipeline.quant.settings import Calibration, Override, Quantization
+from pipeline.recipe.spec import Array
+from pipeline.runtime.base import Tensors
+from pipeline.support.progress import Progress, silent
 
 if TYPE_CHECKING:
     import onnx
@@ -106,7 +107,7 @@ class TensorReport:
 
 
 @dataclass(frozen=True)
-class Lift:
+class Promotion:
     """A tensor or layer kept above 8 bits."""
 
     name: str
@@ -121,7 +122,7 @@ class Findings:
     methods: tuple[str, ...] = ()
     """The methods that were applied, a phrase each."""
     tensors: tuple[TensorReport, ...] = ()
-    lifts: tuple[Lift, ...] = ()
+    lifts: tuple[Promotion, ...] = ()
     float_operators: tuple[str, ...] = ()
     """Nodes that compute in float, as `name (operator)`."""
     worst_layers: tuple[str, ...] = ()

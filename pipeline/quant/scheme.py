@@ -7,11 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.quant.plan import Encoding
+from pipeline.qgraph.plan import Encoding
 from pipeline.quant.settings import Profile, Quantization, WeightClipping
-
-SAFE_BITS = 7
-"""Two uint8 x int7 products cannot pass 16 bits, where x86 without VNNI saturates."""
 
 _SMALLEST_SCALE = 1e-20  # Leaves the product of two scales a normal float32.
 _FULL_RANGE = {Profile.FULL_RANGE, Profile.SYMMETRIC}

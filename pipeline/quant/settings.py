@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from pipeline.graph.registry import Role, Section, section
+from pipeline.recipe.sections.registry import Role, Section, section
 
 
 class Method(StrEnum):

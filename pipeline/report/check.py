@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from pipeline.check.checked import Checked
 from pipeline.data.stimuli import Split, Stimuli
-from pipeline.engine.checked import Checked
-from pipeline.graph.fields import as_json
-from pipeline.graph.node import Graph, Node
-from pipeline.graph.registry import Role
-from pipeline.graph.spec import Step, format_shape
+from pipeline.recipe.graph import Graph, Node
+from pipeline.recipe.sections.fields import as_json
+from pipeline.recipe.sections.registry import Role
+from pipeline.recipe.spec import Step, format_shape
 from pipeline.report.terminal_text import printable
 
 _MOST_LABELS = 40

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pipeline.engine.compare.comparison import COMPARISON, Comparison
-from pipeline.engine.compare.scores import SCORES
-from pipeline.engine.formats import json_bytes, to_json
+from pipeline.compare.comparison import COMPARISON, Comparison
+from pipeline.compare.scores import SCORES
 from pipeline.report.html.compare import compare_page, comparison_table, lists_of, rule
 from pipeline.report.sweep import aligned, csv_bytes, write_files
 from pipeline.report.terminal_text import printable
+from pipeline.support.formats import json_bytes, to_json
 
 _MOST_SHOWN = 12
 

@@ -2,8 +2,8 @@
 
 import zlib
 
-from pipeline.engine.checked import Checked
-from pipeline.graph.registry import Role
+from pipeline.check.checked import Checked
+from pipeline.recipe.sections.registry import Role
 from pipeline.report.terminal_text import printable
 
 _SEAL = b"// Quantini replaces this file only while it has the checksum "

@@ -8,10 +8,10 @@ from functools import cache
 from itertools import pairwise
 from typing import get_args
 
-from pipeline.data.provider import ProviderConfig
-from pipeline.engine.catalog import load_catalog
-from pipeline.graph.fields import Key, keys_of
-from pipeline.graph.registry import Role, Section, section_types
+from pipeline.data.provider.section import ProviderConfig
+from pipeline.recipe.catalog import load_catalog
+from pipeline.recipe.sections.fields import Key, keys_of
+from pipeline.recipe.sections.registry import Role, Section, section_types
 
 _ROLES = {
     Role.DATABASE: ("Databases", "`[database]`, chosen by `Type`."),

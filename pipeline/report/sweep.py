@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pipeline.engine.folder import staged
-from pipeline.engine.formats import json_bytes
-from pipeline.engine.result import FLOAT
-from pipeline.engine.sweep.rows import RESULTS, Measurement, Status, SweepResult
+from pipeline.engine.outputs.folder import staged
+from pipeline.engine.outputs.result import FLOAT
 from pipeline.report.html.sweep import sweep_page, sweep_table
 from pipeline.report.terminal_text import printable
+from pipeline.support.formats import json_bytes
+from pipeline.sweep.rows import RESULTS, Measurement, Status, SweepResult
 
 _MOST_SHOWN = 20
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")

@@ -3,10 +3,10 @@
 from functools import partial
 from importlib import import_module
 
-from pipeline.engine.catalog import load_catalog
-from pipeline.engine.sweep.child import serve
-from pipeline.engine.sweep.work import carry_out
+from pipeline.recipe.catalog import load_catalog
 from pipeline.report.html.run import run_page
+from pipeline.sweep.child import serve
+from pipeline.sweep.work import carry_out
 
 if __name__ == "__main__":
     # What every job needs is loaded first, so that the first one's timeout does not pay for it.

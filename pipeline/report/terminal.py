@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from pipeline.engine.result import FLOAT, Budget, ExportResult, RunResult, Scores
+from pipeline.engine.outputs.result import FLOAT, Budget, ExportResult, RunResult, Scores
 from pipeline.report.terminal_text import format_bytes, printable
 from pipeline.targets.figures import figures
 from pipeline.targets.floor import worst_part

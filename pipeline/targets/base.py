@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias
 
-from pipeline.errors import SectionError
-from pipeline.graph.registry import Role, Section
-from pipeline.graph.spec import Array, Spec, format_shape
 from pipeline.model.parts import Part
-from pipeline.model.stream import Framing
+from pipeline.model.streaming.stream import Framing
+from pipeline.recipe.sections.registry import Role, Section
+from pipeline.recipe.spec import Array, Spec, format_shape
+from pipeline.support.errors import SectionError
 from pipeline.targets.budget import Verdict
 
 Json: TypeAlias = dict[str, Any]
@@ -79,7 +79,7 @@ class Site:
         return [SectionError("", problem, fix=fix)]
 
 
-class Tally(Protocol):
+class Accumulator(Protocol):
     """Running totals for one Target and one export."""
 
     def add(self, item: Item, expected: Array, actual: Array) -> None:
@@ -98,7 +98,7 @@ class Target(Section):
         """Every reason why this Target cannot score `site`. Notices go to the log."""
         return []
 
-    def tally(self, site: Site) -> Tally:
+    def accumulator(self, site: Site) -> Accumulator:
         """Fresh totals, for a site that has passed `check`."""
         raise NotImplementedError
 

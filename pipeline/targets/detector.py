@@ -8,13 +8,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from pipeline.errors import ModelError
-from pipeline.graph.registry import section
-from pipeline.graph.spec import Array
-from pipeline.targets.base import Item, Json, Site, Tally, given
+from pipeline.recipe.sections.registry import section
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import ModelError
+from pipeline.targets.base import Accumulator, Item, Json, Site, given
 from pipeline.targets.budget import Verdict, at_most, near_ideal
-from pipeline.targets.roc import Roc
-from pipeline.targets.statistics import Ratio, percent
+from pipeline.targets.measures.roc import Roc
+from pipeline.targets.measures.statistics import Ratio, percent
 from pipeline.targets.timeline import Timeline
 
 
@@ -30,8 +30,8 @@ class Detector(Timeline):
     max_auc_drop: Annotated[float, Field(ge=0, le=1)] | None = None
     """A budget: the most AUC that may be lost, on its scale of 0 to 1."""
 
-    def tally(self, site: Site) -> Tally:
-        return _DetectorTally(self, site)
+    def accumulator(self, site: Site) -> Accumulator:
+        return _DetectorAccumulator(self, site)
 
     def measures_accuracy(self, site: Site) -> bool:
         return self.has_truth
@@ -66,7 +66,7 @@ class _Side:
         }
 
 
-class _DetectorTally:
+class _DetectorAccumulator:
     def __init__(self, target: Detector, site: Site) -> None:
         self._target, self._site = target, site
         self._float, self._export = _Side(), _Side()

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from pipeline.model.network import Runner, Tensors
+from pipeline.runtime.base import Runner, Tensors
+from pipeline.support.threads import ordered_map
 from pipeline.targets.base import Item
 from pipeline.targets.budget import AMPLE
-from pipeline.targets.panel import Panel
-from pipeline.workers import ordered_map
+from pipeline.targets.metrics import Metrics
 
 if TYPE_CHECKING:
     import onnx
@@ -23,7 +23,7 @@ _KEPT_BYTES = 32 * 2**20
 
 @dataclass
 class BudgetEvaluator(Generic[ItemT]):
-    panel: Panel
+    metrics: Metrics
     items: Sequence[ItemT]
     """Calibration samples or recordings, never the scored ones."""
     load: Callable[[ItemT], Tensors]
@@ -35,7 +35,7 @@ class BudgetEvaluator(Generic[ItemT]):
     _kept_bytes: int = 0
 
     def __call__(self, model: onnx.ModelProto) -> float:
-        candidate, scorer = self.open(model), self.panel.scorer()
+        candidate, scorer = self.open(model), self.metrics.scorer()
 
         def run(index: int) -> tuple[Tensors, Tensors, Tensors]:
             feeds, expected = self._kept.get(index) or self._prepare(self.items[index])
@@ -44,7 +44,7 @@ class BudgetEvaluator(Generic[ItemT]):
         for index, (feeds, expected, actual) in enumerate(ordered_map(run, range(len(self.items)), self.jobs)):
             scorer.add(self.items[index], expected, actual)
             self._keep(index, feeds, expected)
-        return min((verdict.margin for verdict in self.panel.verdicts(scorer.result())), default=AMPLE)
+        return min((verdict.margin for verdict in self.metrics.verdicts(scorer.result())), default=AMPLE)
 
     def _prepare(self, item: ItemT) -> tuple[Tensors, Tensors]:
         feeds = self.load(item)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.graph.spec import Array
+from pipeline.recipe.spec import Array
 from pipeline.targets.base import Json
 
 _FIGURES = {  # key: label, unit, decimals

@@ -8,14 +8,14 @@ from typing import Annotated, TypeAlias
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from pipeline.errors import SectionError
-from pipeline.graph.registry import section
-from pipeline.graph.spec import Array
-from pipeline.targets.annotations import Event
-from pipeline.targets.base import Item, Json, Site, Tally, given
+from pipeline.recipe.sections.registry import section
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import SectionError
+from pipeline.targets.base import Accumulator, Item, Json, Site, given
 from pipeline.targets.budget import Verdict, at_most
-from pipeline.targets.statistics import percent, poisson, wilson
+from pipeline.targets.measures.statistics import percent, poisson, wilson
 from pipeline.targets.timeline import Timeline
+from pipeline.targets.truth.annotations import Event
 
 _Amount: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -57,8 +57,8 @@ class Keyword(Timeline):
         fix = "set Annotations to a folder of event times, or Positive to the labels of the keyword's recordings"
         return [*super().check(site), SectionError("", "nothing says when the keyword is spoken", fix=fix)]
 
-    def tally(self, site: Site) -> Tally:
-        return _KeywordTally(self, site)
+    def accumulator(self, site: Site) -> Accumulator:
+        return _KeywordAccumulator(self, site)
 
     def budgets(self) -> Mapping[str, float]:
         return given(
@@ -84,7 +84,7 @@ class _Side:
     false_accepts: Counter[float] = field(default_factory=Counter)
 
 
-class _KeywordTally:
+class _KeywordAccumulator:
     def __init__(self, target: Keyword, site: Site) -> None:
         self._target, self._site = target, site
         self._thresholds = sorted({target.threshold, *(target.curve or (*(step / 20 for step in range(1, 20)), 0.99))})

@@ -10,13 +10,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from pipeline.errors import SectionError, SizeError, did_you_mean
-from pipeline.graph.registry import section
-from pipeline.graph.spec import Array
-from pipeline.targets.base import Json, Site, Tally, Target, given
+from pipeline.recipe.sections.registry import section
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import SectionError, SizeError, did_you_mean
+from pipeline.targets.base import Accumulator, Json, Site, Target, given
 from pipeline.targets.budget import Verdict, near_ideal
-from pipeline.targets.classification import ClassTally
-from pipeline.targets.mapping import IGNORED, LabelMap, listing, plain, read_mapping
+from pipeline.targets.measures.classification import ClassAccumulator
+from pipeline.targets.truth.mapping import IGNORED, LabelMap, listing, plain, read_mapping
 
 _log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Score(Target):
             _log.warning("[%s] %s", site.section, notice)
         return errors
 
-    def tally(self, site: Site) -> Tally:
+    def accumulator(self, site: Site) -> Accumulator:
         def scores(tensor: Array) -> Array:
             sample = (_POOL[self.pooling](tensor) if site.framing else tensor).astype(np.float64)
             if sample.size in sample.shape or sample.ndim < 2:
@@ -89,7 +89,7 @@ class Score(Target):
             return np.moveaxis(sample, axis, 0).reshape(sample.shape[axis], -1)
 
         outputs, axis = self._mapping(site).outputs, site.channel_axis or 1
-        return ClassTally(site.tensor, outputs, self.class_names(site), self.top_n, self.binary_threshold, scores)
+        return ClassAccumulator(site.tensor, outputs, self.class_names(site), self.top_n, self.binary_threshold, scores)
 
     def class_names(self, site: Site) -> tuple[str, ...]:
         mapping = self._mapping(site)

@@ -10,14 +10,14 @@ from typing import Annotated, TypeAlias
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from pipeline.errors import DataError, ModelError, SectionError
-from pipeline.graph.registry import section
-from pipeline.graph.spec import Array, format_shape
-from pipeline.targets.base import Item, Json, Site, Tally, Target, given
+from pipeline.recipe.sections.registry import section
+from pipeline.recipe.spec import Array, format_shape
+from pipeline.support.errors import DataError, ModelError, SectionError
+from pipeline.targets.base import Accumulator, Item, Json, Site, Target, given
 from pipeline.targets.budget import Verdict, at_least_db, at_most, near_ideal
-from pipeline.targets.fidelity import Fidelity, inner
-from pipeline.targets.paired import PairedFiles, window_seconds
-from pipeline.targets.statistics import Mean, decibels
+from pipeline.targets.measures.fidelity import Fidelity, inner
+from pipeline.targets.measures.statistics import Mean, decibels
+from pipeline.targets.truth.paired import PairedFiles, window_seconds
 
 _Number: TypeAlias = Annotated[float, Field(allow_inf_nan=False)]
 _Amount: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -60,8 +60,8 @@ class Signal(Target):
         fix = "set Reference to the folder of wanted outputs, or remove this key"
         return [SectionError(key, f"{key} needs references to compare with", fix=fix) for key in needy]
 
-    def tally(self, site: Site) -> Tally:
-        return _SignalTally(self, site)
+    def accumulator(self, site: Site) -> Accumulator:
+        return _SignalAccumulator(self, site)
 
     def budgets(self) -> Mapping[str, float]:
         return given(
@@ -120,7 +120,7 @@ def si_sdr(wanted: Array, got: Array) -> float | None:
         return decibels(signal, inner(got - part, got - part) if signal else math.inf)
 
 
-class _SignalTally:
+class _SignalAccumulator:
     def __init__(self, target: Signal, site: Site) -> None:
         self._target, self._site = target, site
         self._float, self._export = _Quality(), _Quality()

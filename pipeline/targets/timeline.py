@@ -8,13 +8,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from pipeline.errors import DataError, ModelError, SectionError, SizeError, did_you_mean
-from pipeline.graph.registry import keys
-from pipeline.graph.spec import Array
-from pipeline.targets.annotations import EXTENSIONS, Event, read_events
+from pipeline.recipe.sections.registry import keys
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import DataError, ModelError, SectionError, SizeError, did_you_mean
 from pipeline.targets.base import Item, Site, Target
-from pipeline.targets.mapping import listing, plain
-from pipeline.targets.paired import PairedFiles, window_seconds
+from pipeline.targets.truth.annotations import EXTENSIONS, Event, read_events
+from pipeline.targets.truth.mapping import listing, plain
+from pipeline.targets.truth.paired import PairedFiles, window_seconds
 
 _OVERRUN_SECONDS = 1.0
 _MOST_SCORES_A_FRAME = 1024

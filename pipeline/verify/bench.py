@@ -9,9 +9,9 @@ from pathlib import Path
 
 import onnx
 
-from pipeline.graph.spec import Array
-from pipeline.model.network import Tensors
-from pipeline.model.session import Session
+from pipeline.recipe.spec import Array
+from pipeline.runtime.base import Tensors
+from pipeline.runtime.session import Session
 from pipeline.verify.child import Child, Loaded
 from pipeline.verify.graph import Graph, Point
 from pipeline.verify.runtimes import Form

@@ -11,14 +11,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from pipeline.errors import ModelError
-from pipeline.export.base import Exporter
-from pipeline.graph.spec import format_shape
-from pipeline.model.editing import for_shipping
-from pipeline.model.network import Tensors
-from pipeline.model.session import Session
-from pipeline.quant.plan import Plan
-from pipeline.quant.qdq import to_qdq
+from pipeline.backends.base import Exporter
+from pipeline.ir.editing import for_shipping
+from pipeline.qgraph.plan import Plan
+from pipeline.qgraph.qdq import to_qdq
+from pipeline.recipe.spec import format_shape
+from pipeline.runtime.base import Tensors
+from pipeline.runtime.session import Session
+from pipeline.support.errors import ModelError
 from pipeline.verify.bench import Bench
 from pipeline.verify.graph import Graph
 from pipeline.verify.runtimes import Form, Runtime

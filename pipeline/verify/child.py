@@ -20,8 +20,8 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from pipeline.errors import ModelError, QuantiniError
-from pipeline.model.network import Tensors
+from pipeline.runtime.base import Tensors
+from pipeline.support.errors import ModelError, QuantiniError
 from pipeline.verify.runtimes import ADAPTERS, Runtime
 
 _START_SECONDS = 120.0  # Importing a large library from a cold disk is not a hang.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.graph.spec import Array, format_shape
+from pipeline.recipe.spec import Array, format_shape
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from bisect import bisect_left
 
 import numpy as np
 
-from pipeline.errors import ModelError
-from pipeline.model.session import Session
+from pipeline.runtime.session import Session
+from pipeline.support.errors import ModelError
 from pipeline.verify.bench import column
 from pipeline.verify.difference import Difference, Tolerance
 from pipeline.verify.findings import Cause, Finding, Reproducer, describe

@@ -7,8 +7,8 @@ from typing import Any
 
 import onnx
 
-from pipeline.model.network import Tensors
-from pipeline.quant.half.ranges import LARGEST
+from pipeline.quant.float16.ranges import LARGEST
+from pipeline.runtime.base import Tensors
 from pipeline.verify.difference import Difference
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pipeline.model.network import Tensors
+from pipeline.runtime.base import Tensors
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
 _PLUMBING = frozenset({"QuantizeLinear", "DequantizeLinear", "Cast"})

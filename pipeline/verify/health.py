@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pipeline.graph.spec import Array
-from pipeline.model.network import Tensors
+from pipeline.recipe.spec import Array
+from pipeline.runtime.base import Tensors
 from pipeline.verify.child import Loaded
 
 _USUAL_SECONDS = 1.0

@@ -9,8 +9,8 @@ from typing import Self
 
 import onnx
 
-from pipeline.model.network import Tensors
-from pipeline.model.session import Session
+from pipeline.runtime.base import Tensors
+from pipeline.runtime.session import Session
 from pipeline.verify.child import Child, Loaded
 from pipeline.verify.runtimes import RUNTIMES
 

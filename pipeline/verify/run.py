@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from pipeline.export.base import Assessment, Exporter
-from pipeline.progress import Progress, silent
-from pipeline.quant.plan import Plan
-from pipeline.quant.storage import save_plan
+from pipeline.backends.base import Assessment, Exporter
+from pipeline.qgraph.plan import Plan
+from pipeline.qgraph.storage import save_plan
+from pipeline.support.progress import Progress, silent
 from pipeline.verify.bench import Bench, column
 from pipeline.verify.benches import Benches, Choice, Inputs
 from pipeline.verify.child import Child, Loaded, RuntimeFaultError

@@ -12,13 +12,13 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from pipeline.errors import QuantiniError, SectionError, SizeError, did_you_mean
-from pipeline.export.base import Exporter
-from pipeline.graph.registry import Role, Section, section
-from pipeline.graph.spec import format_shape
+from pipeline.backends.base import Exporter
 from pipeline.model.network import Network
 from pipeline.quant.request import Capabilities
 from pipeline.quant.settings import Override, Precision, Profile, Quantization
+from pipeline.recipe.sections.registry import Role, Section, section
+from pipeline.recipe.spec import format_shape
+from pipeline.support.errors import QuantiniError, SectionError, SizeError, did_you_mean
 from pipeline.verify.runtimes import RUNTIMES, Runtime
 from pipeline.verify.sizes import parse_size, size_problems
 

@@ -7,9 +7,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pipeline.errors import SectionError, SizeError
-from pipeline.graph.spec import Array, format_shape
-from pipeline.model.network import Network, Tensors
+from pipeline.model.network import Network
+from pipeline.recipe.spec import Array, format_shape
+from pipeline.runtime.base import Tensors
+from pipeline.support.errors import SectionError, SizeError
 
 Dimensions: TypeAlias = tuple[int, ...]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from pipeline.errors import ModelError
-from pipeline.graph.spec import Array
-from pipeline.model.network import Tensors
-from pipeline.model.session import Session
+from pipeline.recipe.spec import Array
+from pipeline.runtime.base import Tensors
+from pipeline.runtime.session import Session
+from pipeline.support.errors import ModelError
 from pipeline.verify.bench import Bench, column
 from pipeline.verify.child import Child, RuntimeFaultError
 from pipeline.verify.difference import Difference

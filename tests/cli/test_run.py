@@ -64,7 +64,7 @@ def test_figures_that_are_not_held_out_are_marked(project, capsys):
 
 
 def test_the_float_model_is_scored_even_if_no_export_can_be_run(project, monkeypatch, capsys):
-    monkeypatch.setattr("pipeline.export.onnx.sections.OnnxExport.load", lambda *arguments: None)
+    monkeypatch.setattr("pipeline.backends.onnx.sections.OnnxExport.load", lambda *arguments: None)
 
     assert project.command() == 0
     printed = capsys.readouterr().out

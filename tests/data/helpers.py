@@ -6,8 +6,8 @@ import pytest
 import soundfile
 
 from pipeline.data.stimuli import Split, build_stimuli
-from pipeline.engine.recipe import load_recipe
-from pipeline.errors import QuantiniError
+from pipeline.recipe.load import load_recipe
+from pipeline.support.errors import QuantiniError
 
 FOLDER = "[database]\nType=DIR_Database\nDataPath=data\nRandomPartitioning=0\nLearn=0\n"
 

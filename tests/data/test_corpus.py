@@ -5,8 +5,8 @@ import runpy
 import numpy as np
 import pytest
 
+from pipeline.check.recipe import check_recipe, load_recipe
 from pipeline.data.stimuli import Split, build_stimuli
-from pipeline.engine.check import check_recipe, load_recipe
 from tests.conftest import ROOT
 from tests.data.helpers import built, counts, loaded
 
@@ -55,7 +55,7 @@ def test_a_recipe_reproduces_the_float_top1(corpus, score, case, top1):
 
     predicted = score["predict"](corpus / "models" / f"{case}.onnx", feeds).argmax(axis=1)
 
-    scorer = checked.panel.scorer()
+    scorer = checked.metrics.scorer()
     for item, output in zip(items, np.eye(max(predicted) + 1, dtype=np.float32)[predicted], strict=True):
         outputs = dict.fromkeys(checked.network.outputs, output[None])
         scorer.add(item, outputs, outputs)

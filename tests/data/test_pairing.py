@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from pipeline.graph.spec import Spec
+from pipeline.recipe.spec import Spec
 from tests.data.helpers import built, loaded, refusal
 
 INPUTS = {"audio": Spec((1, 4)), "state": Spec((1, 4))}

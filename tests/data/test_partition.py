@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pipeline.data.items import Entry, Split
 from pipeline.data.partition import Drawer, Shares, partition
-from pipeline.errors import SectionError
+from pipeline.support.errors import SectionError
 
 
 def entries_of(*sizes):

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.data.feed import fit
+from pipeline.data.provider.loader import fit
 from pipeline.data.stimuli import Split
-from pipeline.errors import DataError
+from pipeline.support.errors import DataError
 from tests.data.helpers import FOLDER, built, loaded, picture, refusal, sound, step, tone, words
 
 HALVE = step("TransformationRescale", "Rescale", Width=80, Height=1)
@@ -286,13 +286,13 @@ def test_keys_follow_content_and_not_place_or_batch_size(tmp_path):
 
 
 def test_a_plug_in_database_needs_only_entries_and_read(tmp_path, monkeypatch):
-    from pipeline.graph import registry
+    from pipeline.recipe.sections import registry
 
     monkeypatch.setitem(registry._TYPES, registry.Role.DATABASE, dict(registry._TYPES[registry.Role.DATABASE]))
     (tmp_path / "plugin.py").write_text(
         "import numpy as np\n"
         "from pipeline.data.database import Database, Entry\n"
-        "from pipeline.graph.registry import section\n"
+        "from pipeline.recipe.sections.registry import section\n"
         "@section('Level_Database')\n"
         "class Levels(Database):\n"
         "    count: int\n"

@@ -9,7 +9,7 @@ from PIL import Image
 
 from pipeline.data.items import Entry
 from pipeline.data.readers import FileReader
-from pipeline.errors import DataError
+from pipeline.support.errors import DataError
 from tests.data.helpers import FOLDER, built, loaded, names, picture, refusal, sound, step, tone, words
 
 SOUNDS = [

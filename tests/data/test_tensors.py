@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pipeline.data.stimuli import Split
-from pipeline.graph.spec import Spec
+from pipeline.recipe.spec import Spec
 from tests.data.helpers import built, counts, loaded, refusal, step
 
 X = np.arange(12 * 6, dtype=np.float32).reshape(12, 2, 3)

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 
 from pipeline.data.readers import audio
-from pipeline.errors import DataError
+from pipeline.support.errors import DataError
 from tests.data.helpers import FOLDER, built, loaded
 
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 16000)

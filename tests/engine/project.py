@@ -16,8 +16,8 @@ from onnx import numpy_helper
 from pipeline.cli.main import invoke
 from pipeline.engine.digest import files_in
 from pipeline.engine.options import Options, Timing
-from pipeline.engine.recipe import load_recipe
 from pipeline.engine.run import run_recipe
+from pipeline.recipe.load import load_recipe
 
 PITCHES = {"high": 2500, "low": 500, "mid": 1500}
 RATE, LENGTH, CLIPS, CALIBRATING = 8000, 128, 20, 8

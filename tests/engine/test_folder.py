@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.engine.digest import files_in
-from pipeline.engine.folder import recover, staged
-from pipeline.errors import DataError
+from pipeline.engine.outputs.folder import recover, staged
+from pipeline.support.errors import DataError
 
 OLD = {"c/model.c": "old", "c/gone.c": "old", "metrics.json": "old"}
 NEW = {"c/model.c": "new", "c/added.c": "new", "metrics.json": "new"}

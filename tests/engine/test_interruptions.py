@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from pipeline.cli.main import main
-from pipeline.engine.folder import recover
+from pipeline.engine.outputs.folder import recover
 from tests.engine.project import Project, contents, shipped
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and resource limits")

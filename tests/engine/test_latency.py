@@ -4,9 +4,9 @@ import onnx
 import onnxruntime
 import pytest
 
-from pipeline.engine.kernels import without_integer_kernels
-from pipeline.engine.latency import Latency, measure, slower_notice
-from pipeline.quant.qdq import to_qdq
+from pipeline.engine.tasks.kernels import without_integer_kernels
+from pipeline.engine.tasks.latency import Latency, measure, slower_notice
+from pipeline.qgraph.qdq import to_qdq
 from tests.graphs import Builder, op_types, quantized
 
 

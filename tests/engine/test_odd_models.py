@@ -7,9 +7,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from pipeline.engine.options import Options, Timing
-from pipeline.engine.recipe import load_recipe
 from pipeline.engine.run import run_recipe
-from pipeline.errors import DataError, ModelError, RecipeError
+from pipeline.recipe.load import load_recipe
+from pipeline.support.errors import DataError, ModelError, RecipeError
 from tests.graphs import decibels, infer
 
 RECIPE = "[database]\nType=NPZ_Database\nDataPath=data.npz\n[sp]\n[net]\nInput=sp\nType=ONNX\nFile=net.onnx\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from pipeline.engine import origin
+from pipeline.engine.outputs import origin
 from tests.engine.project import Project, contents, write_model
 
 

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from pipeline.engine.stored import export_again
-from pipeline.errors import QuantiniError
+from pipeline.engine.outputs.rebuild import export_again
+from pipeline.support.errors import QuantiniError
 from tests.engine.project import Project, contents, shipped, write_model, write_tone
 
 EXPORTS = """

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from pipeline.engine.cache import Cache
-from pipeline.errors import DataError
+from pipeline.support.cache import Cache
+from pipeline.support.errors import DataError
 from tests.engine.project import contents, shipped, write_model, write_tone
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pipeline.engine.options import Timing
-from pipeline.engine.result import read_result
-from pipeline.errors import QuantiniError
+from pipeline.engine.outputs.result import read_result
+from pipeline.support.errors import QuantiniError
 from tests.engine.project import CALIBRATING, CLIPS, contents, outputs_of, write_model, write_tone
 
 
@@ -123,7 +123,7 @@ def test_labels_in_the_wrong_order_fail_a_run_that_ships_them(project):
 
 
 def test_a_budget_stands_even_if_no_export_can_be_run(project, monkeypatch):
-    from pipeline.export.onnx.sections import OnnxExport
+    from pipeline.backends.onnx.sections import OnnxExport
 
     monkeypatch.setattr(OnnxExport, "load", lambda *arguments: None)
     for index, file in enumerate(project.test_files):
@@ -188,7 +188,7 @@ def test_a_budget_out_of_reach_names_the_sections_that_limit_the_search(project)
     [("FullRange", True, True), ("FullRange", False, False), ("Symmetric Portable", True, False)],
 )
 def test_full_range_weights_get_a_warning_on_a_cpu_that_saturates(project, monkeypatch, profile, saturates, warned):
-    monkeypatch.setattr("pipeline.engine.kernels.sums_saturate", lambda: saturates)
+    monkeypatch.setattr("pipeline.engine.tasks.kernels.sums_saturate", lambda: saturates)
 
     notices = project.run({"quantization.Profile": profile}).notices
 

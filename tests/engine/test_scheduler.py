@@ -4,9 +4,9 @@ import threading
 import numpy as np
 import pytest
 
-from pipeline.engine.cache import Cache
 from pipeline.engine.digest import digest
 from pipeline.engine.scheduler import Product, Scheduler
+from pipeline.support.cache import Cache
 
 
 @pytest.fixture

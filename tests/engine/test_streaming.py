@@ -12,7 +12,7 @@ import pytest
 import soundfile
 
 import pipeline
-from pipeline.errors import QuantiniError
+from pipeline.support.errors import QuantiniError
 from tests import denoiser
 
 ROOT = Path(__file__).resolve().parents[2]

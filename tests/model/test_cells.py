@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from pipeline.model.session import Session
+from pipeline.runtime.session import Session
 from tests.recipes import CELL, DATA, WEIGHTS, classifier, desk_fixture, parse_model, softmax  # noqa: F401
 
 _TENSORS = "[database]\nType=NPZ_Database\nDataPath=x.npz\n[sp]\n"

@@ -2,8 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from pipeline.errors import ModelError
 from pipeline.model.load import MODEL_BYTES, load_model
+from pipeline.support.errors import ModelError
 from tests.recipes import WEIGHTS, classifier, parse_model
 
 _WHOLE = classifier().SerializeToString()

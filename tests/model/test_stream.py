@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import parser
 
-from pipeline.errors import DataError, SizeError
-from pipeline.graph.spec import Spec
-from pipeline.model.session import Session
-from pipeline.model.stream import Framing
-from pipeline.model.stream_check import frame_outputs
-from pipeline.model.stream_keys import StreamKeys
-from pipeline.model.stream_samples import frame_samples
+from pipeline.model.streaming.check import frame_outputs
+from pipeline.model.streaming.frames import frame_samples
+from pipeline.model.streaming.keys import StreamKeys
+from pipeline.model.streaming.stream import Framing
+from pipeline.recipe.spec import Spec
+from pipeline.runtime.session import Session
+from pipeline.support.errors import DataError, SizeError
 
 INPUTS = {"x": Spec((None, 4)), "total": Spec((None, 1)), "gain": Spec(())}
 OUTPUTS = {"y": Spec((None, 1)), "next": Spec((None, None))}

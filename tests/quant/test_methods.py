@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pipeline.quant.qdq import to_qdq
+from pipeline.qgraph.qdq import to_qdq
 from pipeline.quant.request import Capabilities
 from pipeline.quant.settings import Calibration, Method
 from tests.graphs import Builder, decibels, infer, op_types, quantized, sqnr

@@ -3,13 +3,13 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from pipeline.errors import DataError, ModelError
-from pipeline.graph.spec import Spec
 from pipeline.model.network import Network
-from pipeline.quant.qdq import to_qdq
+from pipeline.qgraph.qdq import to_qdq
 from pipeline.quant.quantize import quantize
 from pipeline.quant.request import Request
 from pipeline.quant.settings import Profile
+from pipeline.recipe.spec import Spec
+from pipeline.support.errors import DataError, ModelError
 from tests.graphs import Builder, Listed, infer, network_of, op_types, quantized, sqnr
 from tests.random_graphs import random_graph
 

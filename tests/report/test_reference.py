@@ -1,6 +1,6 @@
-from pipeline.engine.catalog import load_catalog
-from pipeline.graph.fields import keys_of
-from pipeline.graph.registry import Role, section_types
+from pipeline.recipe.catalog import load_catalog
+from pipeline.recipe.sections.fields import keys_of
+from pipeline.recipe.sections.registry import Role, section_types
 from pipeline.report.reference import describe, render_reference
 from tests.conftest import ROOT
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.graph.spec import Spec
+from pipeline.recipe.spec import Spec
 from pipeline.targets.base import Bound, Site
-from pipeline.targets.panel import Panel
+from pipeline.targets.metrics import Metrics
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ def site(shape, **known):
 def score(target, at, samples, **budgets):
     """The Target's result and the verdicts by key, for (item, float tensor, export tensor) samples."""
     assert target.check(at) == []
-    panel = Panel(["y"], [Bound(target, at)], **budgets)
-    scorer = panel.scorer()
+    metrics = Metrics(["y"], [Bound(target, at)], **budgets)
+    scorer = metrics.scorer()
     for item, expected, actual in samples:
         scorer.add(item, {"y": np.asarray(expected, np.float32)}, {"y": np.asarray(actual, np.float32)})
     scores = json.loads(json.dumps(scorer.result(), allow_nan=False))
-    return scores["targets"]["y.Target"], {verdict.key: verdict for verdict in panel.verdicts(scores)}
+    return scores["targets"]["y.Target"], {verdict.key: verdict for verdict in metrics.verdicts(scores)}

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.errors import SectionError
-from pipeline.targets.mapping import read_mapping
+from pipeline.support.errors import SectionError
 from pipeline.targets.score import Score
+from pipeline.targets.truth.mapping import read_mapping
 from tests.targets.helpers import Item, score, site
 
 LABELS = ("/no", "/turn left", "/yes")
@@ -89,6 +89,6 @@ def test_gaps_among_numbered_labels_need_no_line(saved):
 
 
 def test_names_are_looked_up_and_not_tried_on_every_label(saved, monkeypatch):
-    monkeypatch.delattr("pipeline.targets.mapping.fnmatchcase")
+    monkeypatch.delattr("pipeline.targets.truth.mapping.fnmatchcase")
     mapping = read_mapping(saved("".join(f"w{i} {i}\n" for i in range(3000))), [f"/w{i}" for i in range(3000)])
     assert mapping.outputs == {i: i for i in range(3000)}

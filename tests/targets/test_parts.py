@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 import pytest
 
-from pipeline.graph.spec import Spec
 from pipeline.model.parts import Anatomy
+from pipeline.recipe.spec import Spec
 from pipeline.targets.base import Site
 from pipeline.targets.detector import Detector
 from pipeline.targets.floor import symptoms
-from pipeline.targets.panel import Panel
+from pipeline.targets.metrics import Metrics
 from pipeline.targets.score import Score
 from pipeline.targets.signal import Signal
 from tests.recipes import parse_model
@@ -39,12 +39,12 @@ def site_of(graph):
 def judged(graph, expected, actual):
     """The output's figures, what is under the floor, and whether MinSqnr=30 is met."""
     parts = site_of(graph).parts
-    panel = Panel(["y"], min_sqnr=30, parts=lambda _: parts)
-    scorer = panel.scorer()
+    metrics = Metrics(["y"], min_sqnr=30, parts=lambda _: parts)
+    scorer = metrics.scorer()
     for wanted, got in zip(expected, actual, strict=True):
         scorer.add(Item(), {"y": wanted[None]}, {"y": got[None]})
     scores = scorer.result()
-    return scores["outputs"]["y"], list(symptoms(scores)), panel.verdicts(scores)[0].met
+    return scores["outputs"]["y"], list(symptoms(scores)), metrics.verdicts(scores)[0].met
 
 
 def about_the_mean(expected, actual):

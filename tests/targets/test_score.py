@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from pipeline.errors import ModelError
-from pipeline.model.stream import Framing
+from pipeline.model.streaming.stream import Framing
+from pipeline.support.errors import ModelError
 from pipeline.targets.figures import confusion_matrix, figures
 from pipeline.targets.score import Pooling, Score
 from tests.targets.helpers import Item, score, site

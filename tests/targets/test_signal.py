@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from pipeline.errors import DataError
-from pipeline.model.stream import Framing
+from pipeline.model.streaming.stream import Framing
+from pipeline.support.errors import DataError
 from pipeline.targets.signal import Signal
 from tests.targets.helpers import Item, score, site
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pipeline.targets.statistics import Ratio, paired_drop, poisson, wilson
+from pipeline.targets.measures.statistics import Ratio, paired_drop, poisson, wilson
 
 
 @pytest.mark.parametrize(("hits", "total"), [(0, 10), (7, 10), (960, 960), (871, 960)])

@@ -5,12 +5,12 @@ import pytest
 import soundfile
 from sklearn import metrics
 
-from pipeline.errors import DataError
-from pipeline.model.stream import Framing
-from pipeline.targets import roc
-from pipeline.targets.annotations import Event, read_events
+from pipeline.model.streaming.stream import Framing
+from pipeline.support.errors import DataError
 from pipeline.targets.detector import Detector
 from pipeline.targets.keyword import Keyword
+from pipeline.targets.measures import roc
+from pipeline.targets.truth.annotations import Event, read_events
 from tests.targets.helpers import Item, score, site
 
 ITEM = Item("long", path=Path("long.wav"))

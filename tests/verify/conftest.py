@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.errors import QuantiniError
+from pipeline.support.errors import QuantiniError
 from pipeline.verify.child import Child
 from pipeline.verify.runtimes import RUNTIMES, Runtime
 

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from pipeline.cli.main import invoke
 from pipeline.data.stimuli import Split, build_stimuli
-from pipeline.engine.recipe import load_recipe
+from pipeline.recipe.load import load_recipe
 
 ROOT = Path(__file__).resolve().parents[2]
 

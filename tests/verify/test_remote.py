@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
-from pipeline.errors import QuantiniError
+from pipeline.support.errors import QuantiniError
 from pipeline.verify.remote import RemoteSession
 from pipeline.verify.runtimes import ADAPTERS
 from tests.verify.helpers import normal, parse, residual

@@ -66,7 +66,7 @@ def test_underflow_is_traced_back_from_the_logarithm_that_it_breaks(tmp_path):
 
 
 def test_an_overflow_that_onnx_runtime_hides_is_named_where_it_happens(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.quant.half.float32_nodes", lambda *arguments, **keywords: ())
+    monkeypatch.setattr("pipeline.quant.float16.float32_nodes", lambda *arguments, **keywords: ())
     model = parse("size (float[1, 4, 32] x) => (float[1, 4, 32] y) { power = Mul(x, x) y = Sqrt(power) }")
     samples = 300 + normal(8, 4, 32)
     result = run(tmp_path, model=model, samples=samples, precision="Float16", Runtimes="onnxruntime tract")

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import pipeline
-from pipeline.errors import QuantiniError
+from pipeline.support.errors import QuantiniError
 from pipeline.verify.runtimes import RUNTIMES
 from tests.verify.helpers import write_recipe
 

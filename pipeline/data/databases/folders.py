@@ -15,8 +15,8 @@ from pipeline.data.items import Entry, Kind, Reader
 from pipeline.data.readers import FORMATS, extension
 from pipeline.data.readers.stacked import StackedReader
 from pipeline.data.survey import some
-from pipeline.errors import SectionError, did_you_mean
-from pipeline.graph.registry import section
+from pipeline.recipe.sections.registry import section
+from pipeline.support.errors import SectionError, did_you_mean
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipeline.data.items import Entry
 from pipeline.data.survey import some
-from pipeline.errors import SectionError
+from pipeline.support.errors import SectionError
 
 log = logging.getLogger(__name__)
 

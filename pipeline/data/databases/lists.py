@@ -10,10 +10,10 @@ from pathlib import Path
 from pipeline.data.database import Database, require
 from pipeline.data.items import Entry, Split
 from pipeline.data.survey import some
-from pipeline.errors import SectionError
-from pipeline.graph.registry import keys
-from pipeline.table import MAX_TABLE_BYTES
-from pipeline.textfile import read_text
+from pipeline.recipe.sections.registry import keys
+from pipeline.support.errors import SectionError
+from pipeline.support.table import MAX_TABLE_BYTES
+from pipeline.support.text import read_text
 
 log = logging.getLogger(__name__)
 

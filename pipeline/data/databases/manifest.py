@@ -14,9 +14,9 @@ from pipeline.data.databases.lists import ListedDatabase
 from pipeline.data.items import Entry, Split
 from pipeline.data.readers import FORMATS, extension
 from pipeline.data.survey import some
-from pipeline.errors import SectionError, did_you_mean
-from pipeline.graph.registry import section
-from pipeline.table import Row, Table, plain_name, read_table
+from pipeline.recipe.sections.registry import section
+from pipeline.support.errors import SectionError, did_you_mean
+from pipeline.support.table import Row, Table, plain_name, read_table
 
 log = logging.getLogger(__name__)
 

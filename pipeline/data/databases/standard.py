@@ -15,11 +15,11 @@ from pipeline.data.databases.walk import walk
 from pipeline.data.items import Entry, Header, Kind, Reader, Split, Window, frame_header, read_bytes
 from pipeline.data.partition import Drawer, Sets, Shares, pooled
 from pipeline.data.readers import FORMATS, extension
-from pipeline.errors import DataError, SectionError
-from pipeline.graph.registry import section
-from pipeline.graph.spec import Array
-from pipeline.table import MAX_TABLE_BYTES
-from pipeline.textfile import read_text
+from pipeline.recipe.sections.registry import section
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import DataError, SectionError
+from pipeline.support.table import MAX_TABLE_BYTES
+from pipeline.support.text import read_text
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -14,10 +14,10 @@ from pipeline.data.database import Amount, BaseDatabase, Listing, Opening, Parti
 from pipeline.data.databases.labels import LABEL_COLUMNS, LabelOrder, by_appearance, column_labels
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, frame_header
 from pipeline.data.readers.numbers import NumberTable
-from pipeline.errors import SectionError, did_you_mean
-from pipeline.graph.registry import section
-from pipeline.graph.spec import Array
-from pipeline.table import Row, Table, read_table
+from pipeline.recipe.sections.registry import section
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import SectionError, did_you_mean
+from pipeline.support.table import Row, Table, read_table
 
 _VALUE = re.compile(r"[-+\u2212'(]?[$€]?[.,]?\d[-+\d.,e ]*[%)]?|[-+]?inf|nan|#?n/a|null", re.IGNORECASE)
 """A number, or an attempt at one."""

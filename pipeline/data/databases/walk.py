@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.data.items import unreadable
-from pipeline.errors import DataError
+from pipeline.support.errors import DataError
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from functools import lru_cache, partial
 
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, file_digest, unreadable
 from pipeline.data.readers import audio, images, matrices
-from pipeline.errors import DataError
-from pipeline.graph.spec import Array
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import DataError
 
 
 @dataclass(frozen=True)

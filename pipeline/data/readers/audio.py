@@ -10,8 +10,8 @@ from typing import Any
 from pipeline.data.items import Header, Kind, Window, open_binary, refuse_if_huge
 from pipeline.data.readers.audio_containers import IncompleteError, check_chunks, check_ogg
 from pipeline.data.readers.audio_mpeg import Restated, restate
-from pipeline.errors import DataError
-from pipeline.graph.spec import Array, Spec
+from pipeline.recipe.spec import Array, Spec
+from pipeline.support.errors import DataError
 
 _FULL_SCALE = {"PCM_S8": 2**7, "PCM_U8": 2**7, "PCM_24": 2**23, "PCM_32": 2**31, "FLOAT": 1, "DOUBLE": 1}
 _REPLACE = "replace or remove the file, or set OnError=Skip in [database]"

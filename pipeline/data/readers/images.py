@@ -13,8 +13,8 @@ from typing import BinaryIO
 import numpy as np
 
 from pipeline.data.items import MAX_DECODED_BYTES, Header, Kind, Window, frame_header, open_binary, refuse_if_huge
-from pipeline.errors import DataError
-from pipeline.graph.spec import Array, Spec
+from pipeline.recipe.spec import Array, Spec
+from pipeline.support.errors import DataError
 
 _REPLACE = "replace or remove the file, or set OnError=Skip in [database]"
 _PNG = b"\x89PNG\r\n\x1a\n"

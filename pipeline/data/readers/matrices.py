@@ -7,8 +7,8 @@ import numpy as np
 
 from pipeline.data.items import Header, Kind, Window, frame_header
 from pipeline.data.readers.numbers import NumberTable
-from pipeline.graph.spec import Array
-from pipeline.table import read_table
+from pipeline.recipe.spec import Array
+from pipeline.support.table import read_table
 
 
 def header(path: str) -> Header:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from pipeline.errors import DataError
-from pipeline.table import Row, Table
+from pipeline.support.errors import DataError
+from pipeline.support.table import Row, Table
 
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
 _GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")

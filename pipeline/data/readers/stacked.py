@@ -10,8 +10,8 @@ import numpy as np
 
 from pipeline.data.items import Entry, Header, Reader, Window
 from pipeline.data.readers import FileReader
-from pipeline.errors import DataError, SectionError
-from pipeline.graph.spec import Array
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import DataError, SectionError
 
 
 class StackedReader(Reader):

@@ -14,11 +14,11 @@ from pipeline.data.database import BaseDatabase, Listing, Opening, PartitionedDa
 from pipeline.data.databases.labels import tidy
 from pipeline.data.items import Entry, Header, Kind, Reader, Window, refuse_if_huge
 from pipeline.data.survey import some
-from pipeline.errors import DataError, SectionError, did_you_mean
-from pipeline.graph.registry import keys
-from pipeline.graph.spec import Array, Spec
-from pipeline.table import MAX_TABLE_BYTES
-from pipeline.textfile import read_text
+from pipeline.recipe.sections.registry import keys
+from pipeline.recipe.spec import Array, Spec
+from pipeline.support.errors import DataError, SectionError, did_you_mean
+from pipeline.support.table import MAX_TABLE_BYTES
+from pipeline.support.text import read_text
 
 MAX_SAMPLES = 5_000_000
 

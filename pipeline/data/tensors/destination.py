@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipeline.data.items import file_digest
-from pipeline.errors import DataError
+from pipeline.support.errors import DataError
 
 _FORMAT = 1
 _FORCE = "choose another name, or give --force to replace it"

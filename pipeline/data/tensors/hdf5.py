@@ -15,9 +15,9 @@ from pipeline.data.items import Entry, refuse_if_huge
 from pipeline.data.readers import extension
 from pipeline.data.tensors.base import Store, Stored, in_numeric_order, label_names, refuse_if_countless
 from pipeline.data.tensors.raw import RawKeys
-from pipeline.errors import DataError, SectionError
-from pipeline.graph.registry import section
-from pipeline.graph.spec import Array, Shape, format_shape
+from pipeline.recipe.sections.registry import section
+from pipeline.recipe.spec import Array, Shape, format_shape
+from pipeline.support.errors import DataError, SectionError
 
 _LAYOUTS = "store datasets as /value/<input> for one sample, as /value/<sample>/<input> for many, or at the root"
 

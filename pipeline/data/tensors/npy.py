@@ -18,8 +18,8 @@ from numpy.lib import format as npy_format
 
 from pipeline.data.items import read_bytes, refuse_if_huge, unreadable
 from pipeline.data.tensors.base import Stored
-from pipeline.errors import DataError
-from pipeline.graph.spec import Array
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import DataError
 
 _DAMAGE = (ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
 

@@ -11,8 +11,8 @@ from pipeline.data.items import Entry
 from pipeline.data.readers import extension
 from pipeline.data.tensors.base import Store, Stored, TensorDatabase, in_numeric_order, label_names, refuse_if_countless
 from pipeline.data.tensors.npy import NpyArray, npz_arrays
-from pipeline.errors import DataError, SectionError
-from pipeline.graph.registry import section
+from pipeline.recipe.sections.registry import section
+from pipeline.support.errors import DataError, SectionError
 
 
 @section("NPZ_Database")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from pipeline.data.survey import some
-from pipeline.errors import SectionError, did_you_mean
+from pipeline.support.errors import SectionError, did_you_mean
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from pipeline.data.database import Opening
 from pipeline.data.tensors.base import Stored, TensorDatabase, has_channels
-from pipeline.errors import DataError, SectionError
-from pipeline.graph.registry import keys
-from pipeline.graph.spec import Array, Shape, Spec, format_shape
+from pipeline.recipe.sections.registry import keys
+from pipeline.recipe.spec import Array, Shape, Spec, format_shape
+from pipeline.support.errors import DataError, SectionError
 
 DataType = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64", "bool"]
 

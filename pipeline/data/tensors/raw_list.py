@@ -13,11 +13,11 @@ from pipeline.data.databases.walk import walk
 from pipeline.data.items import Entry, read_bytes, unreadable
 from pipeline.data.tensors.base import Store, Stored, in_numeric_order
 from pipeline.data.tensors.raw import RawKeys
-from pipeline.errors import DataError, did_you_mean
-from pipeline.graph.registry import section
-from pipeline.graph.spec import Array
-from pipeline.table import MAX_TABLE_BYTES
-from pipeline.textfile import read_text
+from pipeline.recipe.sections.registry import section
+from pipeline.recipe.spec import Array
+from pipeline.support.errors import DataError, did_you_mean
+from pipeline.support.table import MAX_TABLE_BYTES
+from pipeline.support.text import read_text
 
 _NAME = re.compile(r"(?:^|\s)(\S+?):=")  # A name may hold colons itself.
 _WORD = re.compile(r'"([^"]*)"|(\S+)')

@@ -19,10 +19,10 @@ from pipeline.data.items import Item, Split
 from pipeline.data.stimuli import Stimuli
 from pipeline.data.tensors.base import has_channels
 from pipeline.data.tensors.destination import staged
-from pipeline.errors import DataError
-from pipeline.graph.spec import Array, format_shape
-from pipeline.progress import Progress, silent
-from pipeline.workers import ordered_map
+from pipeline.recipe.spec import Array, format_shape
+from pipeline.support.errors import DataError
+from pipeline.support.progress import Progress, silent
+from pipeline.support.threads import ordered_map
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """Self-contained pages: Jinja2 templates, inline SVG, and no request to any other file or host."""
 
-from pipeline.engine.result import RunResult
+from pipeline.engine.outputs.result import RunResult
 
 
 def render(result: RunResult) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.graph.spec import Array
 from pipeline.quant.request import TensorReport
+from pipeline.recipe.spec import Array
 from pipeline.report.html.page import INFINITE_DB, decibels, shorten, significant, size
 from pipeline.report.html.svg import Axis, Drawing, Plot, linear_axis, series
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pipeline.engine.compare.comparison import Change, Comparison, Group, Thresholds
-from pipeline.engine.compare.scores import SCORES
+from pipeline.compare.comparison import Change, Comparison, Group, Thresholds
+from pipeline.compare.scores import SCORES
 from pipeline.report.html.charts import WIDE
 from pipeline.report.html.page import MISSING, Cell, duration, fill, number, shorten
 from pipeline.report.html.svg import Axis, Plot, linear_axis

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
-from pipeline.engine.result import GraphNode
+from pipeline.engine.outputs.result import GraphNode
 from pipeline.report.html.page import shorten
 from pipeline.report.html.svg import Drawing
 

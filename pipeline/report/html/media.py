@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.data.conversion import to_channels, to_depth
+from pipeline.data.provider.conversion import to_channels, to_depth
 from pipeline.data.readers import images
-from pipeline.engine.result import Exhibit
-from pipeline.errors import DataError
-from pipeline.graph.spec import Array
+from pipeline.engine.outputs.result import Exhibit
+from pipeline.recipe.spec import Array
 from pipeline.report.html.charts import waveform
 from pipeline.report.html.svg import Drawing
+from pipeline.support.errors import DataError
 
 _SECONDS = 5
 _PIXELS = 192

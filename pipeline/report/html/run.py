@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from pipeline.engine.result import ExportResult, GraphNode, RunResult
+from pipeline.engine.outputs.result import ExportResult, GraphNode, RunResult
 from pipeline.quant.request import TensorReport
 from pipeline.report.html import charts
 from pipeline.report.html.graph import draw_graph

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from pipeline.engine.compare.scores import AN_HOUR, DECIBELS, POINTS, SCORES
-from pipeline.engine.sweep.rows import Measurement, Row, Status, SweepResult
+from pipeline.compare.scores import AN_HOUR, DECIBELS, POINTS, SCORES
 from pipeline.report.html.page import MISSING, Cell, decibels, duration, fill, number, percent, size
 from pipeline.report.html.svg import Plot, linear_axis, positive_axis, series
+from pipeline.sweep.rows import Measurement, Row, Status, SweepResult
 
 _MOST_COLOURS = 7
 

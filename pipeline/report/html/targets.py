@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.engine.result import FLOAT, Json, RunResult
+from pipeline.engine.outputs.result import FLOAT, Json, RunResult
 from pipeline.report.html import charts
 from pipeline.report.html.page import decibels, number
 from pipeline.report.html.svg import Drawing, series

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 import pipeline
-from pipeline.errors import ModelError
-from pipeline.export.c import sections  # noqa: F401  Registers the type.
-from pipeline.graph.registry import Role, section_types
-from pipeline.quant.storage import load_plan
+from pipeline.backends.c import sections  # noqa: F401  Registers the type.
+from pipeline.qgraph.storage import load_plan
+from pipeline.recipe.sections.registry import Role, section_types
+from pipeline.support.errors import ModelError
 
 
 def version(options: dict[str, Any]) -> str:

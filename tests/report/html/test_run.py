@@ -10,8 +10,8 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.engine.result import Budget, Exhibit, GraphNode
-from pipeline.quant.request import Lift, TensorReport
+from pipeline.engine.outputs.result import Budget, Exhibit, GraphNode
+from pipeline.quant.request import Promotion, TensorReport
 from pipeline.report.html import render
 from pipeline.report.html.graph import draw_graph
 from pipeline.report.html.media import present
@@ -74,7 +74,7 @@ def test_every_part_of_the_page_keeps_users_text_as_text(run):
         data=replace(result.data, held_out=False),
         graph=(*result.graph, GraphNode(HOSTILE, HOSTILE, HOSTILE, ("sp",))),
         exports={HOSTILE: replace(export, facts=facts, targets={HOSTILE: target})},
-        quantization=replace(result.quantization, tensors=(tensor,), lifts=(Lift(HOSTILE, "Int16", HOSTILE),)),
+        quantization=replace(result.quantization, tensors=(tensor,), lifts=(Promotion(HOSTILE, "Int16", HOSTILE),)),
         budgets=(
             Budget(
                 key="MinSqnr", export=HOSTILE, subject=HOSTILE, data="scored", wanted=99, got=None, met=False, unit="dB"

@@ -1,0 +1,1 @@
+"""The backends. Each says what it has, and translates the plan."""

@@ -1,0 +1,95 @@
+"""Holds a written folder against its limits, and its binary against the NumPy reference."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.backends.base import Assessment
+from pipeline.backends.c.folder import FOOTPRINT, FOOTPRINT_VERSION
+from pipeline.backends.c.lower import lower
+from pipeline.backends.c.ports import reference_outputs
+from pipeline.backends.c.program import Program
+from pipeline.backends.c.runner import Binary
+from pipeline.backends.c.sections import CExport
+from pipeline.qgraph.plan import Plan
+from pipeline.runtime.base import Runner, Tensors
+from pipeline.support.errors import ModelError
+
+_REFERENCE_MACS = 10**10
+_MOST_SAMPLES = 2000
+_LEAST_SAMPLES = 8
+_SPLIT_HINT = ". The input is held twice, for accuracy; [quantization] SplitInput=0 holds it once"
+_UNVERIFIED = (
+    "the C export is unverified, because no C compiler for this machine was found: install one, or name it in CC"
+)
+
+
+def assess_folder(
+    section: CExport, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]
+) -> Assessment:
+    sizes = json.loads((folder / FOOTPRINT).read_text("utf-8"))
+    if (version := sizes.pop("version", None)) != FOOTPRINT_VERSION:
+        raise ModelError(f"{folder / FOOTPRINT} has the unknown version {version}", fix="export the run again")
+    failures, checked = _missed_limits(section, plan, sizes), 0
+    if runner is not None:
+        program = runner.program if isinstance(runner, Binary) else lower(plan, section.rescaling)
+        checked, mismatch = _compare(program, runner, samples, sizes["macs"])
+        failures += [mismatch] if mismatch else []
+    facts = sizes | {
+        "max_ram": section.ram_limit,
+        "max_flash": section.flash_limit,
+        "rescaling": section.rescaling.value,
+        "verified": checked > 0,
+        "bit_exact_samples": checked,
+        "kernels": runner.kernels() if isinstance(runner, Binary) else None,
+    }
+    return Assessment(facts, tuple(failures), (_UNVERIFIED,) if runner is None else ())
+
+
+def _compare(program: Program, runner: Runner, samples: Sequence[Tensors], macs: int) -> tuple[int, str]:
+    """Every sample, or for a large model or set, as many as NumPy runs in some seconds, spread evenly."""
+    count = min(len(samples), _MOST_SAMPLES, max(_REFERENCE_MACS // max(macs, 1), _LEAST_SAMPLES))
+    for index in (step * len(samples) // count for step in range(count)):
+        sample = samples[index]
+        actual = runner.run([sample])[0]
+        for name, expected in reference_outputs(program, sample).items():
+            if not np.array_equal(actual[name], expected, equal_nan=True):
+                difference = f"{name} is off by up to {np.abs(actual[name] - expected).max():.3g} on sample {index}"
+                return 0, f"the C binary is not bit-exact with the NumPy reference of the plan: {difference}"
+    return count, ""
+
+
+def _missed_limits(section: CExport, plan: Plan, sizes: Mapping[str, Any]) -> list[str]:
+    failures = []
+    if section.ram_limit is not None and sizes["ram_bytes"] > section.ram_limit:
+        tensors = [(block["name"], block["bytes"]) for block in sizes["arena"] if block["kind"] != "scratch"]
+        missed = _missed("MaxRam", section.ram_limit, sizes["ram"], "tensors", tensors)
+        missed += "" if plan.integer_io else _integer_io_hint(sizes, section.ram_limit)
+        failures.append(missed + (_SPLIT_HINT if plan.splits_an_input else ""))
+    if section.flash_limit is not None and sizes["flash_bytes"] > section.flash_limit:
+        layers = [(step["name"], step["flash_bytes"]) for step in sizes["steps"]]
+        failures.append(_missed("MaxFlash", section.flash_limit, sizes["flash"], "layers", layers))
+    return failures
+
+
+def _integer_io_hint(sizes: Mapping[str, Any], limit: int) -> str:
+    """Nothing unless the float input alone explains the miss."""
+    saving = sizes["ram"]["input"] * 3 // 4
+    if sizes["ram_bytes"] - saving > limit:
+        return ""
+    return f". With [quantization] Profile=IntegerIO, the input would arrive as codes and take {saving:,} bytes less"
+
+
+def _missed(key: str, limit: int, parts: Mapping[str, int], what: str, items: list[tuple[str, int]]) -> str:
+    def listed(pairs: Sequence[tuple[str, int]], most: int) -> str:
+        largest = sorted(dict.fromkeys(pairs), key=lambda pair: -pair[1])[:most]
+        return ", ".join(f"{name} {size:,}" for name, size in largest if size)
+
+    shares = listed([(part.replace("_", " "), size) for part, size in parts.items()], len(parts))
+    return (
+        f"{key} is {limit:,} bytes, and the C export needs {sum(parts.values()):,}: {shares}. "
+        f"The largest {what} are {listed(items, 3)}"
+    )

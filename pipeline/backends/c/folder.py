@@ -1,0 +1,130 @@
+"""Writes the exported folder."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pipeline.backends.base import Context
+from pipeline.backends.c import footprint, syntax
+from pipeline.backends.c.arena import Arena, plan_arena
+from pipeline.backends.c.frontend import ExportedFrontEnd, export_front_end
+from pipeline.backends.c.lower import lower
+from pipeline.backends.c.program import Combine, Conv, Program
+from pipeline.backends.c.schedule import schedule_program
+from pipeline.backends.c.schedule.calls import Schedule
+from pipeline.backends.c.schedule.views import Kind
+from pipeline.backends.c.sections import CExport, Rescaling
+from pipeline.backends.c.source import port_names, write_steps
+from pipeline.backends.c.vectors import make_vectors
+from pipeline.qgraph.plan import Plan
+from pipeline.recipe.spec import Spec, format_shape
+
+FOOTPRINT = "footprint.json"
+FOOTPRINT_VERSION = 1
+COMPILER_FLAGS = ("-std=c99", "-ffp-contract=off")
+_BAND_BYTES = (None, 2048, 1024, 512, 0)
+"""From the fastest to the smallest."""
+
+
+@dataclass(frozen=True)
+class Design:
+    program: Program
+    schedule: Schedule
+    arena: Arena
+    front_end: ExportedFrontEnd
+    sizes: Mapping[str, Any]
+
+
+def design(section: CExport, plan: Plan, context: Context) -> Design:
+    """The fastest design within MaxRam; where none is, the smallest."""
+    program = lower(plan, section.rescaling)
+    front_end = _front_end(program, context, section.stem)
+    designs = []
+    for band_bytes in _BAND_BYTES:
+        schedule = schedule_program(program, band_bytes)
+        arena = plan_arena(schedule.calls, [view.buffer for view in schedule.state])
+        sizes = footprint.measure(schedule, arena, front_end, section.rescaling)
+        designs.append(Design(program, schedule, arena, front_end, sizes))
+        if section.ram_limit is None or sizes["ram_bytes"] <= section.ram_limit:
+            break
+    return min(designs, key=lambda each: each.sizes["ram_bytes"])
+
+
+def _front_end(program: Program, context: Context, prefix: str) -> ExportedFrontEnd:
+    if len(program.inputs) != 1:
+        return ExportedFrontEnd(())
+    model_input = Spec(next(iter(program.inputs.values())).shape)
+    if program.state and context.front_end is None:
+        cut = "cut from the stored tensors as the ONNX cell's FrameLength, Hop, Context or StackedFrames say"
+        return ExportedFrontEnd((f"The caller supplies one frame of a recording at a time, {model_input}, {cut}.",))
+    return export_front_end(context.front_end, model_input, prefix)
+
+
+def write_folder(section: CExport, plan: Plan, context: Context, folder: Path) -> None:
+    chosen = design(section, plan, context)
+    texts = _copied_files(chosen) | _rendered_files(section, chosen, context) | dict(chosen.front_end.files)
+    texts[FOOTPRINT] = json.dumps({"version": FOOTPRINT_VERSION, **chosen.sizes}, indent=1) + "\n"
+    for name, text in texts.items():
+        (folder / name).write_bytes(text.encode())
+    (folder / "test").mkdir()
+    for name, content in zip(("input.f32", "expected.f32"), make_vectors(chosen.program), strict=True):
+        (folder / "test" / name).write_bytes(content)
+
+
+def _copied_files(chosen: Design) -> dict[str, str]:
+    package, used = files(__package__), footprint.kernel_files(chosen.schedule.calls)
+    kernels = [path for path in (package / "kernels").iterdir() if path.name in used or path.name.endswith(".h")]
+    return {path.name: path.read_text("utf-8") for path in (*kernels, *(package / "host").iterdir())}
+
+
+def _rendered_files(section: CExport, chosen: Design, context: Context) -> dict[str, str]:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"shape": format_shape} | {
+        function.__name__: function for function in (syntax.comment, syntax.string, syntax.number, syntax.c_type)
+    }
+    prefix, values = section.stem, _template_values(section, chosen, context)
+    names = {"network.h": f"{prefix}.h", "network.c": f"{prefix}_network.c"}
+    names |= {name: name for name in ("q_config.h", "model_run_ports.h", "Makefile", "README.md")}
+    return {name: environment.get_template(f"{template}.j2").render(values) for template, name in names.items()}
+
+
+def _template_values(section: CExport, chosen: Design, context: Context) -> dict[str, Any]:
+    program, schedule, calls = chosen.program, chosen.schedule, chosen.schedule.calls
+    ports = [
+        {"name": name, "title": title, "tensor": schedule.ports[buffer], "is_input": buffer.kind is Kind.INPUT}
+        for (buffer, name), title in zip(port_names(schedule).items(), [*program.inputs, *program.outputs], strict=True)
+    ]
+    steps, offsets = write_steps(schedule, chosen.arena), {block.buffer: block.offset for block in chosen.arena.blocks}
+    used = footprint.kernel_files(calls)
+    return {
+        "prefix": section.stem,
+        "PREFIX": section.stem.upper(),
+        "ports": ports,
+        "inputs": ports[: len(program.inputs)],
+        "outputs": ports[len(program.inputs) :],
+        "state": [
+            (each.before, offsets[view.buffer]) for each, view in zip(program.state, schedule.state, strict=True)
+        ],
+        "labels": context.labels,
+        "arena": chosen.arena,
+        "steps": steps,
+        "sizes": chosen.sizes,
+        "front_end": chosen.front_end,
+        "flags": " ".join(COMPILER_FLAGS),
+        "functions": [function for name in used for function in footprint.KERNELS[name].functions],
+        "float_rescaling": section.rescaling is Rescaling.FLOATING_POINT,
+        "lifts": any(op.rescale.lift for op in program.ops if isinstance(op, Conv | Combine)),
+        "fused_pools": any(map(footprint.has_pool, calls)),
+        "needs_infinity": any("INFINITY" in text or "NAN" in text for step in steps for text in step.definitions),
+    }

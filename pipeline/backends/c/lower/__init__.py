@@ -1,0 +1,170 @@
+"""From a plan to a program: one handler for each ONNX operator."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from pipeline.backends.c import program as ops
+from pipeline.backends.c.lower import layers, layout, pointwise, pools, recurrent
+from pipeline.backends.c.lower.builder import Builder, Node, Symbol, UnsupportedError, unsigned
+from pipeline.backends.c.lower.encode import encoded
+from pipeline.backends.c.lower.functions import FUNCTIONS
+from pipeline.backends.c.program import Op, Program, State, Tensor
+from pipeline.backends.c.sections import Rescaling
+from pipeline.qgraph.plan import SPLIT_INPUT, Encoding, Plan
+from pipeline.recipe.spec import Array, Spec, format_shape
+from pipeline.support.errors import ModelError, Problem
+
+HANDLERS: Mapping[str, Callable[[Builder, Node], Symbol | list[Symbol]]] = {
+    "Conv": layers.conv,
+    "ConvTranspose": layers.conv_transpose,
+    "Gemm": layers.gemm,
+    "MatMul": layers.matmul,
+    "GRU": recurrent.gru,
+    "MaxPool": pools.max_pool,
+    "AveragePool": pools.average_pool,
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceSum", "ReduceMax"), pools.reduction),
+    **dict.fromkeys(FUNCTIONS, pointwise.pointwise),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), pointwise.softmax),
+    **dict.fromkeys(("Identity", "Cast", "Dropout"), layout.identity),
+    **dict.fromkeys(("Squeeze", "Unsqueeze"), layout.squeeze),
+    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), layout.move_blocks),
+    "Reshape": layout.reshape,
+    "Flatten": layout.flatten,
+    "Transpose": layout.transpose,
+    "Expand": layout.expand,
+    "Tile": layout.tile,
+    "Slice": layout.slice_,
+    "Split": layout.split,
+    "Gather": layout.gather,
+    "Concat": layout.concat,
+    "Pad": layout.pad,
+    "Resize": layout.resize,
+    SPLIT_INPUT: layout.split_input,
+}
+_MEASURES = ("Shape", "Size")
+_NODE_FIX = "end the model before this node and do the rest in your own code, or export it with Type=ONNX"
+
+
+def lower(plan: Plan, mode: Rescaling = Rescaling.FIXED_POINT) -> Program:
+    """Raises a ModelError that names every input and node that C cannot take."""
+    return _Lowering(plan, mode).run()
+
+
+class _Lowering:
+    def __init__(self, plan: Plan, mode: Rescaling) -> None:
+        self.plan, self.builder = plan, Builder(mode)
+        self.symbols: dict[str, Symbol] = {w.name: numpy_helper.to_array(w) for w in plan.model.graph.initializer}
+        self.symbols |= {name: np.asarray(value) for name, value in plan.constants.items()}
+        self.problems: list[Problem] = []
+
+    def run(self) -> Program:
+        wanted = {name: spec for name, spec in self.plan.inputs.items() if name not in self.plan.constants}
+        ports = {name: port for name, spec in wanted.items() if (port := self._input(name, spec))}
+        for node in self.plan.model.graph.node:
+            self._visit(node)
+        if self.problems:
+            raise ModelError(*self.problems)
+        state = tuple(self._state(name, source, ports.pop(name)) for name, source in self.plan.state.items())
+        names = [value.name for value in self.plan.model.graph.output]
+        results = [name for name in names if name not in self.plan.state.values()] or names
+        outputs = {name: self._output(name) for name in results}
+        needed = _needed(self.builder.ops, [*outputs.values(), *(each.after for each in state)])
+        named = {name: symbol for name, symbol in self.symbols.items() if isinstance(symbol, Tensor)}
+        return Program(needed, ports, outputs, state, named)
+
+    def _encoding(self, name: str) -> Encoding | None:
+        return unsigned(self.plan.activations[name]) if name in self.plan.activations else None
+
+    def _input(self, name: str, spec: Spec) -> Tensor | None:
+        if None in spec.shape or spec.dtype != "float32":
+            message = f"the input {name} is {format_shape(spec.shape)} {spec.dtype}, and C needs float32 of fixed size"
+            self.problems.append(Problem(message, fix="give every size in [sp], and pad or crop the data to it"))
+            return None
+        self.builder.name = name
+        shape = [size or 0 for size in spec.shape]
+        if name in self.plan.state:
+            port = held = self.builder.new(shape, self._encoding(name))
+        else:
+            port = held = self.builder.new(shape, self.plan.activations.get(name) if self.plan.integer_io else None)
+        if port.encoding and port.encoding.codes[0]:
+            held = self.builder.emit(ops.FlipSign((port,), self.builder.new(shape, self._encoding(name))))
+        self._bind(name, held)
+        return port
+
+    def _output(self, name: str) -> Tensor:
+        self.builder.name = name
+        encoding = self.plan.activations.get(name)
+        if not (self.plan.integer_io and encoding):
+            return self.builder.real(self.symbols[name])
+        codes = encoded(self.builder, self.symbols[name], unsigned(encoding))
+        if encoding.codes[0] == 0:
+            return codes
+        return self.builder.emit(ops.FlipSign((codes,), self.builder.new(codes.shape, encoding)))
+
+    def _state(self, name: str, source: str, before: Tensor) -> State:
+        self.builder.name, symbol = source, self.symbols[source]
+        after = encoded(self.builder, symbol, before.encoding) if before.encoding else self.builder.real(symbol)
+        return State(name, source, before, self.builder.reshape(after, before.shape))
+
+    def _bind(self, name: str, symbol: Symbol) -> None:
+        encoding = self._encoding(name)
+        self.symbols[name] = encoded(self.builder, symbol, encoding) if encoding else symbol
+
+    def _visit(self, node: onnx.NodeProto) -> None:
+        """A node after a failed one is skipped, but its operator is still looked up, so that one report names all."""
+        self.builder.name = next(filter(None, node.output))
+        given = [self.symbols.get(name) for name in node.input if name]
+        try:
+            if all(isinstance(each, np.ndarray) for each in given):
+                results: Iterable[Symbol] = self._fold(node, [np.asarray(each) for each in given])
+            elif node.op_type not in (*HANDLERS, *_MEASURES):
+                raise UnsupportedError("C has no such operator")
+            elif any(each is None for each in given):
+                return
+            elif node.op_type in _MEASURES:
+                results = self._fold(node, [np.broadcast_to(np.float32(0), self.symbols[node.input[0]].shape)])
+            else:
+                results = self._handle(node)
+            for name, result in zip(node.output, results, strict=False):
+                self.builder.name = name
+                self._bind(name, result)
+        except UnsupportedError as error:
+            message = f"node {node.name or self.builder.name} ({node.op_type}) cannot be exported to C: {error}"
+            self.problems.append(Problem(message, fix=_NODE_FIX))
+
+    def _handle(self, node: onnx.NodeProto) -> list[Symbol]:
+        described = Node(
+            node.op_type,
+            [self.symbols[name] if name else None for name in node.input],
+            {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute},
+            [self._encoding(name) for name in node.output],
+            self.plan.layers.get(self.builder.name),
+        )
+        result = HANDLERS[node.op_type](self.builder, described)
+        results = result if isinstance(result, list) else [result]
+        if any(node.output[len(results) :]):
+            raise UnsupportedError(f"C does not compute its output {len(results)}")
+        return results
+
+    def _fold(self, node: onnx.NodeProto, constants: list[Array]) -> list[Array]:
+        """Shape arithmetic that an open batch size kept in the graph."""
+        from onnx.reference import ReferenceEvaluator
+
+        opsets = {each.domain: each.version for each in self.plan.model.opset_import}
+        feeds = dict(zip(filter(None, node.input), constants, strict=True))
+        try:
+            return [np.asarray(each) for each in ReferenceEvaluator(node, opsets=opsets).run(None, feeds)]
+        except Exception as error:  # The evaluator's exceptions share no narrower base.
+            raise UnsupportedError(f"it cannot be worked out in advance ({error})") from error
+
+
+def _needed(every: list[Op], results: Iterable[Tensor]) -> tuple[Op, ...]:
+    """The operations that the results depend on. Reshapes of theirs stay too: they cost nothing, and bear names."""
+    needed = set(results)
+    for op in reversed(every):
+        if op.output in needed:
+            needed.update(op.inputs)
+    return tuple(op for op in every if op.output in needed or (isinstance(op, ops.Reshape) and op.inputs[0] in needed))

@@ -1,0 +1,194 @@
+"""Collects a program's operations, and holds back those whose result has no encoding yet."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pipeline.backends.c import program as ops
+from pipeline.backends.c.program import Index, Op, Sizes, Tensor
+from pipeline.backends.c.rescaling import NO_CLAMP, Clamp
+from pipeline.backends.c.sections import Rescaling
+from pipeline.qgraph.plan import Encoding, Layer
+from pipeline.recipe.spec import Array
+
+
+class UnsupportedError(Exception):
+    """The node has no form in C. The message completes the sentence "NODE cannot be exported: ..."."""
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator:
+    """Integer sums, waiting to learn which encoding they are rescaled to. With none, they become floats."""
+
+    shape: Sizes
+    finish: Callable[[Encoding | None, Clamp], Tensor]
+    clamp: Clamp = NO_CLAMP
+    plus: Callable[[Array], "Accumulator"] | None = None
+    """Adds a real bias along the last axis, where the sums can take one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """A pointwise function of one integer tensor. It becomes a table, or float steps if nothing encodes it."""
+
+    root: Tensor
+    function: Callable[[Array], Array]
+    """From real values in one row to a row for each channel, or to one row for all."""
+    in_float: Callable[[], Tensor]
+    axis: int | None = None
+    """The axis along which its constants vary."""
+    gain: Array = field(default_factory=lambda: np.ones((1, 1)))
+    """The constant that the root is first multiplied by, if any: a hint for recognising a hard-swish."""
+
+    @property
+    def shape(self) -> Sizes:
+        return self.root.shape
+
+
+Symbol: TypeAlias = Array | Tensor | Accumulator | Chain
+"""A constant, a computed tensor, or a result that is still held back."""
+
+
+@dataclass(frozen=True)
+class Node:
+    operator: str
+    inputs: Sequence[Symbol | None]
+    attributes: Mapping[str, Any]
+    encodings: Sequence[Encoding | None]
+    """One for each output."""
+    layer: Layer | None
+
+    def input(self, index: int) -> Symbol:
+        symbol = self.inputs[index]
+        if symbol is None:
+            raise UnsupportedError(f"its input {index} is missing")
+        return symbol
+
+    def constant(self, index: int, attribute: str = "") -> Array | None:
+        """An optional input that must be constant. Older opsets hold it in `attribute`."""
+        symbol = self.inputs[index] if index < len(self.inputs) else None
+        if symbol is None:
+            return np.array(self.attributes[attribute]) if attribute in self.attributes else None
+        if not isinstance(symbol, np.ndarray):
+            raise UnsupportedError(f"its input {index} is computed, and C needs it constant")
+        return symbol
+
+    def integers(self, index: int, attribute: str = "") -> list[int]:
+        values = self.constant(index, attribute)
+        return [] if values is None else [int(value) for value in values.ravel()]
+
+
+class Builder:
+    def __init__(self, mode: Rescaling) -> None:
+        self.mode = mode
+        self.ops: list[Op] = []
+        self.name = ""
+        """What new tensors are called: the output of the node in hand."""
+        self._reshaped_from: dict[Tensor, Tensor] = {}
+        self._floats: dict[Tensor | Accumulator | Chain, Tensor] = {}
+
+    def new(self, shape: Sequence[int], encoding: Encoding | None) -> Tensor:
+        if 0 in shape:
+            raise UnsupportedError("its result is empty")
+        return Tensor(self.name, tuple(int(size) for size in shape), encoding)
+
+    def emit(self, op: Op) -> Tensor:
+        self.ops.append(op)
+        return op.output
+
+    def constant(self, values: Array, encoding: Encoding | None = None) -> Tensor:
+        stored = encoding.quantize(values.astype(np.float32)) if encoding else values.astype(np.float32)
+        return self.emit(ops.Constant((), self.new(values.shape, encoding), np.asarray(stored)))
+
+    def tensor(self, symbol: Symbol) -> Tensor:
+        return symbol if isinstance(symbol, Tensor) else self.real(symbol)
+
+    def integer(self, symbol: Symbol) -> Tensor:
+        if not is_integer(symbol):
+            raise UnsupportedError("its input is a float tensor, and C has only an integer form of it")
+        return self.tensor(symbol)
+
+    def real(self, symbol: Symbol) -> Tensor:
+        if isinstance(symbol, np.ndarray):
+            return self.constant(symbol)
+        if symbol not in self._floats:
+            self._floats[symbol] = self._to_float(symbol)
+        return self._floats[symbol]
+
+    def _to_float(self, symbol: Tensor | Accumulator | Chain) -> Tensor:
+        if isinstance(symbol, Chain):
+            return symbol.in_float()
+        if isinstance(symbol, Tensor):
+            return self.emit(ops.Dequantize((symbol,), self.new(symbol.shape, None))) if symbol.encoding else symbol
+        result = symbol.finish(None, NO_CLAMP)
+        for function, bound in zip(("maximum", "minimum"), symbol.clamp, strict=True):
+            if np.isfinite(bound):
+                result = self.float_binary(function, result, self.constant(np.array(bound)))
+        return result
+
+    def float_binary(self, function: str, a: Tensor, b: Tensor) -> Tensor:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        if a.size < b.size and function in ("add", "mul"):
+            a, b = b, a
+        return self.emit(ops.FloatBinary((self.expand(a, shape), b), self.new(shape, None), function))
+
+    def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+        # Reshapes that cancel must vanish, or they would stand between a 1-D convolution and its pool.
+        source = self._reshaped_from.get(tensor, tensor)
+        if source.shape == tuple(shape):
+            return source
+        result = self.emit(ops.Reshape((source,), self.new(shape, tensor.encoding)))
+        self._reshaped_from[result] = source
+        return result
+
+    def transpose(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
+        if list(order) == sorted(order):
+            return tensor
+        shape = [tensor.shape[axis] for axis in order]
+        return self.emit(ops.Transpose((tensor,), self.new(shape, tensor.encoding), tuple(order)))
+
+    def slice(self, tensor: Tensor, cuts: Mapping[int, slice]) -> Tensor:
+        index = index_of(len(tensor.shape), cuts)
+        shape = [len(range(size)[cut]) for size, cut in zip(tensor.shape, index, strict=True)]
+        return self.emit(ops.Slice((tensor,), self.new(shape, tensor.encoding), index))
+
+    def expand(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+        if tensor.shape == tuple(shape):
+            return tensor
+        return self.emit(ops.Expand((tensor,), self.new(shape, tensor.encoding)))
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
+        ends = np.cumsum([0, *(part.shape[axis] for part in parts)]).tolist()
+        shape = list(parts[0].shape)
+        shape[axis] = ends[-1]
+        places = tuple(index_of(len(shape), {axis: slice(*ends[i : i + 2])}) for i in range(len(parts)))
+        return self.emit(ops.Assemble(tuple(parts), self.new(shape, parts[0].encoding), places))
+
+    def embed(self, tensor: Tensor, shape: Sequence[int], place: Index, value: float = 0.0) -> Tensor:
+        """`tensor` at `place` in a larger one that is otherwise `value`."""
+        background = self.expand(self.constant(np.array(value), tensor.encoding), shape)
+        places = (index_of(len(shape), {}), place)
+        return self.emit(ops.Assemble((background, tensor), self.new(shape, tensor.encoding), places))
+
+
+def index_of(rank: int, cuts: Mapping[int, slice]) -> Index:
+    by_axis = {axis % rank: cut for axis, cut in cuts.items()}
+    return tuple(by_axis.get(axis, slice(None)) for axis in range(rank))
+
+
+def is_integer(symbol: Symbol | None) -> bool:
+    return isinstance(symbol, Tensor) and symbol.encoding is not None
+
+
+def unsigned(encoding: Encoding) -> Encoding:
+    """The same values in unsigned codes, which are all that the kernels know."""
+    return replace(encoding, dtype=f"uint{encoding.bits}", zero_point=encoding.zero_point - encoding.codes[0])
+
+
+def fitting(values: Array) -> Encoding:
+    """A 16-bit encoding for a constant."""
+    return Encoding("uint16", float(np.float32(max(float(np.abs(values).max()), 1e-30) / 32767)), 32768)

@@ -1,0 +1,153 @@
+"""Convolutions and matrix products. All of them become one 2-D convolution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from pipeline.backends.c import program as ops
+from pipeline.backends.c.lower import windows
+from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, UnsupportedError, index_of
+from pipeline.backends.c.program import Pair, Sizes, Tensor, Window
+from pipeline.backends.c.rescaling import Clamp, fit_to_shifts, requantize_to
+from pipeline.qgraph.plan import Encoding, Weights
+from pipeline.recipe.spec import Array
+
+_MOST_TAPS = 2**31 // (255 * 128)
+_MOST_BIAS = 2.0**46
+
+
+@dataclass(frozen=True)
+class _Filters:
+    weights: Array
+    """(channels out, channels in a group, rows, columns)."""
+    steps: Array
+    """What one unit of each channel's sum is worth."""
+    bias: Array
+    """In steps, not yet rounded."""
+    groups: int
+
+
+def conv(builder: Builder, node: Node) -> Accumulator:
+    x, weights = builder.integer(node.input(0)), weights_of(node, 1)
+    image = windows.as_image(builder, x)
+    window, _, size = windows.slide(node, image, weights.values.shape[2:])
+    filters = _filters(node, x, weights.values.reshape(*weights.values.shape[:2], *window.kernel), weights.scale)
+    return _spatial_sums(builder, image, filters, window, size, len(x.shape))
+
+
+def conv_transpose(builder: Builder, node: Node) -> Accumulator:
+    """A convolution with mirrored filters over the input spread out with zeros."""
+    x, weights = builder.integer(node.input(0)), weights_of(node, 1)
+    image, groups = windows.as_image(builder, x), node.attributes.get("group", 1)
+    window = windows.unpadded_window(node, weights.values.shape[2:])
+    grouped = weights.values.reshape(groups, -1, weights.values.shape[1], *window.kernel)[..., ::-1, ::-1]
+    values = grouped.swapaxes(1, 2).reshape(-1, grouped.shape[1], *window.kernel)
+    spread = [(image.shape[2 + i] - 1) * window.strides[i] + 1 for i in (0, 1)]
+    before, size = _transposed_geometry(node, image, window, spread)
+    if window.strides != (1, 1):
+        place = index_of(4, {2 + i: slice(None, None, window.strides[i]) for i in (0, 1)})
+        image = builder.embed(image, (*image.shape[:2], *spread), place)
+    padding = [window.extent(i) - 1 - before[i] for i in (0, 1)]
+    if min(padding) < 0:
+        image = builder.slice(image, {2 + i: slice(max(-padding[i], 0), None) for i in (0, 1)})
+    window = Window(window.kernel, (1, 1), window.dilations, (max(padding[0], 0), max(padding[1], 0)))
+    return _spatial_sums(builder, image, _filters(node, x, values, weights.scale), window, size, len(x.shape))
+
+
+def _transposed_geometry(node: Node, image: Tensor, window: Window, spread: list[int]) -> tuple[Pair, Pair]:
+    """How much is cropped from the start of the full result, and the size that is kept."""
+    extra = windows.pair(node.attributes.get("output_padding", [0]), 0)
+    full = [spread[i] + window.extent(i) - 1 + extra[i] for i in (0, 1)]
+    before, after = windows.stated_pads(node)
+    if "output_shape" in node.attributes or windows.is_same(node):
+        same = [image.shape[2 + i] * window.strides[i] for i in (0, 1)]
+        size = windows.pair(node.attributes.get("output_shape", same), 1)
+        return windows.share_out(node, [max(full[i] - size[i], 0) for i in (0, 1)])[0], size
+    return before, windows.pair([full[i] - before[i] - after[i] for i in (0, 1)], 1)
+
+
+def gemm(builder: Builder, node: Node) -> Accumulator:
+    x, weights = builder.integer(node.input(0)), weights_of(node, 1)
+    x = builder.transpose(x, (1, 0)) if node.attributes.get("transA") else x
+    return _row_sums(builder, x, _filters(node, x, weights.values[:, :, None, None], weights.scale))
+
+
+def matmul(builder: Builder, node: Node) -> Accumulator:
+    if not any(isinstance(each, np.ndarray) for each in node.inputs):
+        raise UnsupportedError("it multiplies two computed tensors, and C needs one side constant")
+    side = int(isinstance(node.inputs[1], np.ndarray))
+    x, weights = builder.integer(node.input(1 - side)), weights_of(node, side)
+    if weights.values.ndim < 2 or prod(weights.values.shape[:-2]) != 1 or weights.values.ndim > max(len(x.shape), 2):
+        raise UnsupportedError("its weights are not one matrix")
+    matrix = weights.values.reshape(weights.values.shape[-2:])
+    filters = _filters(node, x, (matrix.T if side else matrix)[:, :, None, None], weights.scale)
+    if side or len(x.shape) == 1:
+        return _row_sums(builder, x, filters)
+    swap = (*range(len(x.shape) - 2), len(x.shape) - 1, len(x.shape) - 2)
+    sums = _row_sums(builder, builder.transpose(x, swap), filters)
+    shape = tuple(sums.shape[axis] for axis in swap)
+    return Accumulator(shape, lambda encoding, clamp: builder.transpose(sums.finish(encoding, clamp), swap))
+
+
+def weights_of(node: Node, index: int) -> Weights:
+    if node.layer is None or index not in node.layer.weights:
+        constant = isinstance(node.inputs[index], np.ndarray)
+        raise UnsupportedError("its weights stay in float" if constant else "its weights are computed, not constant")
+    return node.layer.weights[index]
+
+
+def _filters(node: Node, x: Tensor, values: Array, scale: Array) -> _Filters:
+    if values[0].size > _MOST_TAPS:
+        raise UnsupportedError(f"each of its sums has {values[0].size} terms, and C takes {_MOST_TAPS}")
+    steps = np.resize(scale.astype(np.float64), len(values)) * x.scale
+    bias = node.layer.bias if node.layer else None
+    if bias is None:
+        real = node.constant(2)
+        if real is not None and real.size not in (1, len(values)):
+            raise UnsupportedError("its bias is not one value for each channel")
+        bias = np.zeros(len(values)) if real is None else real.ravel() / steps
+    return _Filters(values, steps, bias.astype(np.float64).ravel(), node.attributes.get("group", 1))
+
+
+def _spatial_sums(
+    builder: Builder, image: Tensor, filters: _Filters, window: Window, size: Pair, rank: int
+) -> Accumulator:
+    shape = (image.shape[0], len(filters.weights), *size)
+    finish = _finisher(builder, image, filters, window, shape)
+    return Accumulator(shape[:rank], lambda encoding, clamp: builder.reshape(finish(encoding, clamp), shape[:rank]))
+
+
+def _row_sums(builder: Builder, x: Tensor, filters: _Filters) -> Accumulator:
+    """Each row of `x`, along its last axis, is a pixel."""
+    rows, channels = prod(x.shape[:-1]), len(filters.weights)
+    image = builder.transpose(builder.reshape(x, (1, rows, 1, x.shape[-1])), (0, 3, 1, 2))
+    finish = _finisher(builder, image, filters, Window((1, 1)), (1, channels, rows, 1))
+    shape = (*x.shape[:-1], channels)
+    return Accumulator(
+        shape,
+        lambda encoding, clamp: builder.reshape(builder.transpose(finish(encoding, clamp), (0, 2, 3, 1)), shape),
+        plus=lambda bias: _row_sums(builder, x, replace(filters, bias=filters.bias + bias / filters.steps)),
+    )
+
+
+def _finisher(
+    builder: Builder, image: Tensor, filters: _Filters, window: Window, shape: Sizes
+) -> Callable[[Encoding | None, Clamp], Tensor]:
+    if not np.abs(filters.bias).max() < _MOST_BIAS:
+        raise UnsupportedError("its bias is too large for the scale of its weights")
+
+    def finish(encoding: Encoding | None, clamp: Clamp) -> Tensor:
+        output, weights, ratios = builder.new(shape, encoding), filters.weights, np.ones_like(filters.steps)
+        if encoding:
+            ratios = fit_to_shifts(weights, filters.steps / encoding.scale, builder.mode)
+        if (ratios != 1).any():
+            weights = np.rint(weights * ratios[:, None, None, None]).astype(np.int8)
+        bias = np.rint(filters.bias * ratios).astype(np.int64)
+        bounds = np.abs(bias) + image.reach * np.abs(weights.astype(np.int16)).sum(axis=(1, 2, 3), dtype=np.int64)
+        steps = filters.steps / ratios
+        rescale = requantize_to(output, steps, bounds, clamp, builder.mode, from_bytes=image.itemsize == 1)
+        return builder.emit(ops.Conv((image,), output, window, filters.groups, weights, bias, rescale))
+
+    return finish

@@ -1,0 +1,137 @@
+"""Pointwise nodes. Each takes the cheapest form that its inputs allow; float steps are the last resort."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.backends.c import program as ops
+from pipeline.backends.c.lower.builder import Accumulator, Builder, Chain, Node, Symbol, fitting, is_integer
+from pipeline.backends.c.lower.encode import chain_from
+from pipeline.backends.c.lower.functions import FUNCTIONS, Operand, Real
+from pipeline.backends.c.program import Tensor
+from pipeline.backends.c.rescaling import NO_CLAMP, Clamp, requantize_to
+from pipeline.qgraph.plan import Encoding
+from pipeline.recipe.spec import Array
+
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu")
+"""Tabulated in float32, so that ties fall as they do in ONNX. In float32, NumPy's other functions vary by CPU."""
+_LARGEST_WEIGHT = 2**22
+"""Two 8-bit codes times this stay within 31 bits. Coarser weights would round some sums otherwise than ONNX."""
+
+
+def pointwise(builder: Builder, node: Node) -> Symbol:
+    for form in (_clamped_sums, _biased_sums, _longer_chain, _combined):
+        if (result := form(builder, node)) is not None:
+            return result
+    return _in_float(builder, node)
+
+
+def _clamped_sums(builder: Builder, node: Node) -> Accumulator | None:
+    sums = node.inputs[0]
+    if not isinstance(sums, Accumulator) or node.operator not in ("Relu", "Clip"):
+        return None
+    bounds = [node.constant(index) for index in range(1, len(node.inputs))]
+    low, high = FUNCTIONS[node.operator](node.attributes, np.array(sums.clamp), *bounds).ravel()
+    return replace(sums, clamp=(float(low), float(high)))
+
+
+def _biased_sums(builder: Builder, node: Node) -> Accumulator | None:
+    if node.operator != "Add":
+        return None
+    sums, bias = sorted(node.inputs, key=lambda symbol: not isinstance(symbol, Accumulator))
+    if not (isinstance(sums, Accumulator) and sums.plus and sums.clamp == NO_CLAMP and isinstance(bias, np.ndarray)):
+        return None
+    along_channels = bias.ndim <= len(sums.shape) and bias.size in (1, *bias.shape[-1:]) and bias.size <= sums.shape[-1]
+    return sums.plus(bias.ravel().astype(np.float64)) if along_channels else None
+
+
+def _longer_chain(builder: Builder, node: Node) -> Chain | None:
+    """Where every input is a function of one integer tensor, or a constant that varies along one shared axis."""
+    operands = [chain_from(builder, builder.tensor(each)) if each is not None and is_integer(each) else each
+                for each in node.inputs]  # fmt: skip
+    chains = [each for each in operands if isinstance(each, Chain)]
+    constants = [each for each in operands if isinstance(each, np.ndarray)]
+    if len({chain.root for chain in chains}) != 1 or any(isinstance(each, Tensor | Accumulator) for each in operands):
+        return None
+    root = chains[0].root
+    if np.broadcast_shapes(root.shape, *(each.shape for each in constants)) != root.shape:
+        return None
+    axes = {chain.axis for chain in chains if chain.axis is not None}
+    axes |= {len(root.shape) - each.ndim + i for each in constants for i, size in enumerate(each.shape) if size > 1}
+    if len(axes) > 1:
+        return None
+    dtype = np.float32 if node.operator in _ARITHMETIC else np.float64
+    columns = [each.astype(dtype).reshape(-1, 1) if isinstance(each, np.ndarray) else each for each in operands]
+
+    def function(values: Array) -> Array:
+        arguments = (each.function(values).astype(dtype) if isinstance(each, Chain) else each for each in columns)
+        result: Array = FUNCTIONS[node.operator](node.attributes, *arguments)
+        return result
+
+    scales_root = node.operator in ("Mul", "Div") and constants and any(each is root for each in node.inputs)
+    with np.errstate(all="ignore"):
+        gain = np.nan_to_num(function(np.ones((1, 1)))).astype(np.float64) if scales_root else chains[0].gain
+    return Chain(root, function, lambda: _in_float(builder, node), min(axes, default=None), gain)
+
+
+def _combined(builder: Builder, node: Node) -> Accumulator | None:
+    """Add, Sub or Mul of two integer tensors, or of one and a constant that no chain can hold."""
+    if node.operator not in ("Add", "Sub", "Mul") or not any(map(is_integer, node.inputs)):
+        return None
+    if not all(is_integer(each) or isinstance(each, np.ndarray) for each in node.inputs):
+        return None
+    if node.encodings[0] is None and any(isinstance(each, np.ndarray) and _is_mask(each) for each in node.inputs):
+        return None
+    a, b = (
+        builder.constant(each, fitting(each)) if isinstance(each, np.ndarray) else builder.tensor(each)
+        for each in (node.input(0), node.input(1))
+    )
+    signs = (1, -1 if node.operator == "Sub" else 1)
+    if a.size < b.size:
+        a, b, signs = b, a, signs[::-1]
+    a = builder.expand(a, np.broadcast_shapes(a.shape, b.shape))
+    weights, step, bound = None, a.scale * b.scale, a.reach * b.reach
+    if node.operator != "Mul":
+        step = max(a.scale, b.scale) / _LARGEST_WEIGHT
+        weights = (signs[0] * round(a.scale / step), signs[1] * round(b.scale / step))
+        bound = a.reach * abs(weights[0]) + b.reach * abs(weights[1])
+
+    def finish(encoding: Encoding | None, clamp: Clamp) -> Tensor:
+        output, from_bytes = builder.new(a.shape, encoding), a.itemsize == b.itemsize == 1
+        rescale = requantize_to(output, np.array([step]), np.array([bound]), clamp, builder.mode, from_bytes=from_bytes)
+        return builder.emit(ops.Combine((a, b), output, weights, rescale))
+
+    return Accumulator(a.shape, finish)
+
+
+def _is_mask(constant: Array) -> bool:
+    """Whether it spans more than 16 bits can hold, as a mask of 0 and -1e9 does beside ordinary values."""
+    return not math.isfinite(largest := float(np.abs(constant).max())) or largest > 1e4
+
+
+def _in_float(builder: Builder, node: Node) -> Tensor:
+    operands: list[Operand] = [
+        each if each is None or isinstance(each, np.ndarray) else Real(builder, builder.real(each))
+        for each in node.inputs
+    ]
+    result: Real = FUNCTIONS[node.operator](node.attributes, *operands)
+    return result.tensor
+
+
+def softmax(builder: Builder, node: Node) -> Tensor:
+    x = builder.real(node.input(0))
+    order = list(range(len(x.shape)))
+    axis = node.attributes.get("axis", -1)
+    order[axis], order[-1] = order[-1], order[axis]
+    x = builder.transpose(x, order)
+    if node.operator == "Softmax":
+        return builder.transpose(builder.emit(ops.Softmax((x,), builder.new(x.shape, None))), order)
+
+    def fold(function: str, values: Real) -> Real:
+        folded = ops.FloatReduce((values.tensor,), builder.new((*x.shape[:-1], 1), None), function)
+        return Real(builder, builder.emit(folded))
+
+    below_peak = Real(builder, x) - fold("maximum", Real(builder, x))
+    total = fold("add", below_peak.apply("exp", below_peak))
+    return builder.transpose((below_peak - total.apply("log", total)).tensor, order)

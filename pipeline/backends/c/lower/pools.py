@@ -1,0 +1,115 @@
+"""Pools, and reductions as pools whose window is the whole of an axis."""
+
+from functools import partial, reduce
+from math import prod
+
+import numpy as np
+
+from pipeline.backends.c import program as ops
+from pipeline.backends.c.lower import windows
+from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, UnsupportedError, index_of, is_integer
+from pipeline.backends.c.program import Pair, Sizes, Tensor, Window
+from pipeline.backends.c.rescaling import Clamp, requantize_to
+from pipeline.qgraph.plan import Encoding
+from pipeline.recipe.spec import Array
+
+_NEUTRAL = {"add": 0.0, "maximum": float(np.finfo(np.float32).min)}
+
+
+def max_pool(builder: Builder, node: Node) -> Tensor:
+    x = builder.tensor(node.input(0))
+    image = windows.as_image(builder, x)
+    window, _, size = windows.slide(node, image, node.attributes["kernel_shape"])
+    _count_taps(window, size, (0, 0), windows.pair(image.shape[2:], 1))
+    if x.encoding:
+        pooled = builder.emit(ops.MaxPool((image,), builder.new((*x.shape[:2], *size), x.encoding), window))
+    else:
+        pooled = _fold_windows(builder, "maximum", image, window, size)
+    return builder.reshape(pooled, pooled.shape[: len(x.shape)])
+
+
+def average_pool(builder: Builder, node: Node) -> Tensor | Accumulator:
+    x = builder.tensor(node.input(0))
+    image = windows.as_image(builder, x)
+    window, after, size = windows.slide(node, image, node.attributes["kernel_shape"])
+    height, width = image.shape[2:]
+    divisors = _count_taps(window, size, (0, 0), (height, width))
+    if node.attributes.get("count_include_pad"):
+        start = (-window.before[0], -window.before[1])
+        divisors = _count_taps(window, size, start, (height + after[0], width + after[1]))
+    shape = (*x.shape[:2], *size)[: len(x.shape)]
+    if x.encoding:
+        return _window_sums(builder, image, window, divisors, shape)
+    sums = _fold_windows(builder, "add", image, window, size)
+    divisor = builder.constant(divisors if np.ptp(divisors) else divisors[:1, :1])
+    return builder.reshape(builder.float_binary("div", sums, divisor), shape)
+
+
+def _fold_windows(builder: Builder, function: str, image: Tensor, window: Window, size: Pair) -> Tensor:
+    """A pool on floats, such as that of a power before its logarithm: one axis at a time, a step for each tap."""
+    for i, axis in enumerate((2, 3)):
+        stride, before, length = window.strides[i], window.before[i], image.shape[axis]
+        span = (size[i] - 1) * stride + 1
+        padded = list(image.shape)
+        padded[axis] = max(span - 1 + window.extent(i), before + length)
+        if padded[axis] > length:
+            place = index_of(4, {axis: slice(before, before + length)})
+            image = builder.embed(image, padded, place, _NEUTRAL[function])
+        starts = range(0, window.extent(i), window.dilations[i])
+        taps = [builder.slice(image, {axis: slice(start, start + span, stride)}) for start in starts]
+        image = reduce(partial(builder.float_binary, function), taps)
+    return image
+
+
+def reduction(builder: Builder, node: Node) -> Tensor | Accumulator:
+    x = builder.tensor(node.input(0))
+    rank = len(x.shape)
+    axes = list(range(2, rank)) if node.operator.startswith("Global") else node.integers(1, "axes")
+    if not axes and node.attributes.get("noop_with_empty_axes"):
+        return x
+    axes = sorted(axis % rank for axis in axes) or list(range(rank))
+    kept = [axis for axis in range(rank) if axis not in axes]
+    every = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    shape = tuple(every if node.attributes.get("keepdims", 1) else (x.shape[axis] for axis in kept))
+    count = prod(x.shape[axis] for axis in axes)
+    rows = builder.transpose(x, (*kept, *axes))
+    largest, divisor = "Max" in node.operator, 1 if node.operator == "ReduceSum" else count
+    if not is_integer(x):
+        rows = builder.reshape(rows, (x.size // count, count))
+        folded = ops.FloatReduce((rows,), builder.new((x.size // count, 1), None), "maximum" if largest else "add")
+        result = builder.emit(folded)
+        if not largest:
+            result = builder.float_binary("div", result, builder.constant(np.array(divisor)))
+        return builder.reshape(result, shape)
+    image, window = builder.reshape(rows, (1, x.size // count, count, 1)), Window((count, 1))
+    if largest:
+        pooled = ops.MaxPool((image,), builder.new((*image.shape[:2], 1, 1), x.encoding), window)
+        return builder.reshape(builder.emit(pooled), shape)
+    return _window_sums(builder, image, window, np.array([[divisor]]), shape)
+
+
+def _count_taps(window: Window, size: Pair, start: Pair, end: Pair) -> Array:
+    """For each output pixel, how many of its window's taps lie from `start` up to `end`."""
+    counts = []
+    for i in (0, 1):
+        corners = np.arange(size[i])[:, None] * window.strides[i] - window.before[i]
+        taps = corners + np.arange(window.kernel[i]) * window.dilations[i]
+        counts.append(((taps >= start[i]) & (taps < end[i])).sum(axis=1))
+    if not all(count.all() for count in counts):
+        raise UnsupportedError("one of its windows holds nothing but padding")
+    return np.outer(counts[0], counts[1])
+
+
+def _window_sums(builder: Builder, image: Tensor, window: Window, divisors: Array, shape: Sizes) -> Accumulator:
+    distinct, indices = np.unique(divisors, return_inverse=True)
+    # The kernel adds raw codes to the zero point's share, so the bound is on whole codes.
+    bounds = np.full(len(distinct), 256**image.itemsize * prod(window.kernel))
+
+    def finish(encoding: Encoding | None, clamp: Clamp) -> Tensor:
+        output = builder.new((*image.shape[:2], *divisors.shape), encoding)
+        steps = image.scale / distinct
+        rescale = requantize_to(output, steps, bounds, clamp, builder.mode, from_bytes=image.itemsize == 1)
+        pooled = ops.AveragePool((image,), output, window, indices.reshape(divisors.shape), rescale)
+        return builder.reshape(builder.emit(pooled), shape)
+
+    return Accumulator(shape, finish)

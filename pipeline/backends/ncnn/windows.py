@@ -1,0 +1,159 @@
+"""Layers with weights or a sliding window. The numbers are ncnn's parameter ids."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from pipeline.backends.ncnn.lowering import Lowering, UnsupportedError, attributes
+from pipeline.backends.ncnn.net import Blob, Integers, Value
+from pipeline.recipe.spec import Array
+
+_NO_WINOGRAD = {31: 1 << 6}
+_WINOGRAD_GAIN = 576
+"""F(4, 3) in integers carries each sum at 24 x 24 times its value, in 32 bits."""
+
+
+def convolution(low: Lowering, node: onnx.NodeProto) -> Blob:
+    weights, bias = _parameters(low, node)
+    channels, group = len(weights), attributes(node).get("group", 1)
+    integers = _integers(low, node, channels)
+    # A grouped layer has one scale a group. Its channels' own scales follow it, so that no weight is rounded again.
+    rescaled = integers if 1 < group < channels else None
+    if rescaled:
+        integers = Integers(rescaled.codes, np.ones(group, np.float32), rescaled.input_scale)
+        weights = rescaled.codes
+    params = _convolution_params(low, node, weights) | {0: channels} | ({7: group} if group > 1 else {})
+    if integers and weights.shape[2:] == (3, 3) and _overflows_winograd(integers.codes):
+        params |= _NO_WINOGRAD
+    source = low.blob(node.input[0], low.planes(node.input[0]))
+    kind = "ConvolutionDepthWise" if group > 1 else "Convolution"
+    blob = low.net.add(kind, node.output[0], [source], low.planes(node.output[0]), params)
+    _attach(low, weights, None if rescaled else bias, integers, bias_key=5)
+    if rescaled:
+        return scale_channels(low, blob, rescaled.weight_scales, np.zeros(channels) if bias is None else bias)
+    return blob
+
+
+def transposed_convolution(low: Lowering, node: onnx.NodeProto) -> Blob:
+    """Always in float: ncnn has no int8 for it."""
+    weights, bias = _parameters(low, node)
+    given = attributes(node)
+    if "output_shape" in given or given.get("auto_pad", "NOTSET").startswith("SAME"):
+        raise UnsupportedError("has no explicit pads")
+    group, dims = given.get("group", 1), low.planes(node.output[0])
+    extra_rows, extra_columns = _pair(given.get("output_padding", []), 0)
+    params = _convolution_params(low, node, weights) | {0: dims[0], 7: group, 18: extra_columns, 19: extra_rows}
+    source = low.blob(node.input[0], low.planes(node.input[0]))
+    blob = low.net.add(
+        "DeconvolutionDepthWise" if group > 1 else "Deconvolution", node.output[0], [source], dims, params
+    )
+    _attach(low, weights.reshape(group, -1, *weights.shape[1:]).swapaxes(1, 2), bias, None, bias_key=5)
+    return blob
+
+
+def inner_product(low: Lowering, node: onnx.NodeProto) -> Blob:
+    weights, bias = _parameters(low, node)
+    given = attributes(node)
+    if weights.ndim != 2 or given.get("transA") or given.get("alpha", 1) != 1 or given.get("beta", 1) != 1:
+        raise UnsupportedError("is not a plain product with a matrix")
+    transposed = not given.get("transB")
+    channels, depth = (weights := weights.T if transposed else weights).shape
+    if bias is not None and bias.size not in (1, channels):
+        raise UnsupportedError("has a bias for each row")
+    if (integers := _integers(low, node, channels)) and transposed:
+        integers = Integers(integers.codes.T, integers.weight_scales, integers.input_scale)
+    rows = math.prod(low.shapes[node.input[0]][:-1])
+    leading = (rows,) if rows > 1 else ()
+    source = low.blob(node.input[0], (*leading, depth))
+    blob = low.net.add("InnerProduct", node.output[0], [source], (*leading, channels), {0: channels, 2: weights.size})
+    _attach(low, weights, None if bias is None else np.resize(bias, channels), integers, bias_key=1)
+    return blob
+
+
+def pooling(low: Lowering, node: onnx.NodeProto) -> Blob:
+    given = attributes(node)
+    source, dims = low.blob(node.input[0], low.planes(node.input[0])), low.planes(node.output[0])
+    params: dict[int, Value] = {0: int("Average" in node.op_type)}
+    if node.op_type.startswith("Global"):
+        return low.net.add("Pooling", node.output[0], [source], dims[:1], params | {4: 1})
+    kernel, stride = _pair(given["kernel_shape"], 1), _pair(given.get("strides", []), 1)
+    if _pair(given.get("dilations", []), 1) != (1, 1):
+        raise UnsupportedError("is dilated")
+    top, left, *declared = _pads(low, node, kernel)
+    # With ceil_mode the last window hangs over the declared padding.
+    bottom, right = (
+        max(pad, (out - 1) * step + window - size - before)
+        for pad, out, step, window, size, before in zip(
+            declared, dims[1:], stride, kernel, source.dims[1:], (top, left), strict=True
+        )
+    )
+    counts_padding = given.get("count_include_pad", 0)
+    if counts_padding and [bottom, right] != declared:
+        raise UnsupportedError("combines ceil_mode with count_include_pad")
+    params |= {1: kernel[1], 11: kernel[0], 2: stride[1], 12: stride[0], 5: 1, 6: counts_padding}
+    return low.net.add("Pooling", node.output[0], [source], dims, params | {3: left, 13: top, 14: right, 15: bottom})
+
+
+def scale_channels(low: Lowering, source: Blob, gain: Array, shift: Array) -> Blob:
+    blob = low.net.add("Scale", f"{source.name}_scaled", [source], source.dims, {0: len(gain), 1: 1})
+    low.net.layers[-1].arrays = (gain, shift)
+    return blob
+
+
+def _parameters(low: Lowering, node: onnx.NodeProto) -> tuple[Array, Array | None]:
+    weights = low.constant(node, 1)
+    assert weights is not None
+    return weights, low.constant(node, 2)
+
+
+def _integers(low: Lowering, node: onnx.NodeProto, channels: int) -> Integers | None:
+    layer, encoding = low.plan.layers.get(node.output[0]), low.plan.activations.get(node.input[0])
+    if layer is None or encoding is None:
+        return None
+    if (encoding.dtype, encoding.zero_point) != ("int8", 0):
+        raise UnsupportedError(f"reads {encoding.dtype} with zero point {encoding.zero_point}, not symmetric int8")
+    weights = layer.weights[1]
+    return Integers(weights.values, np.resize(weights.scale, channels), encoding.scale)
+
+
+def _attach(low: Lowering, weights: Array, bias: Array | None, integers: Integers | None, bias_key: int) -> None:
+    layer = low.net.layers[-1]
+    layer.weights, layer.integers = weights, integers
+    if bias is not None:
+        layer.params[bias_key], layer.arrays = 1, (bias,)
+
+
+def _overflows_winograd(codes: Array) -> bool:
+    largest_sum = 127 * int(np.abs(codes.astype(np.int64)).sum(axis=(1, 2, 3)).max())
+    return largest_sum * _WINOGRAD_GAIN >= 2**31
+
+
+def _convolution_params(low: Lowering, node: onnx.NodeProto, weights: Array) -> dict[int, Value]:
+    given = attributes(node)
+    kernel = _pair(weights.shape[2:], 1)
+    stride, dilation = _pair(given.get("strides", []), 1), _pair(given.get("dilations", []), 1)
+    top, left, bottom, right = _pads(low, node, [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)])
+    window = {1: kernel[1], 11: kernel[0], 2: dilation[1], 12: dilation[0], 3: stride[1], 13: stride[0]}
+    return {**window, 4: left, 14: top, 15: right, 16: bottom, 6: weights.size}
+
+
+def _pads(low: Lowering, node: onnx.NodeProto, extent: Sequence[int]) -> tuple[int, ...]:
+    """Top, left, bottom and right."""
+    given = attributes(node)
+    mode = given.get("auto_pad", "NOTSET")
+    if not mode.startswith("SAME"):
+        pads = given.get("pads", [])
+        return (*_pair(pads[: len(pads) // 2], 0), *_pair(pads[len(pads) // 2 :], 0))
+    sizes, outs = low.planes(node.input[0])[1:], low.planes(node.output[0])[1:]
+    axes = zip(outs, _pair(given.get("strides", []), 1), extent, sizes, strict=True)
+    totals = [max(0, (out - 1) * step + window - size) for out, step, window, size in axes]
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return (*less, *more) if mode == "SAME_UPPER" else (*more, *less)
+
+
+def _pair(values: Sequence[int], default: int) -> tuple[int, int]:
+    """For rows and columns, where a 1-D layer gives only the latter."""
+    *_, rows, columns = default, default, *values
+    return rows, columns

@@ -1,0 +1,60 @@
+"""Builds, inspects and runs the exported ONNX file."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from pipeline.backends.onnx.sections import Precision
+from pipeline.ir.editing import for_shipping
+from pipeline.qgraph.plan import Plan
+from pipeline.qgraph.qdq import to_qdq
+from pipeline.runtime.base import Runner, Tensors
+from pipeline.support.errors import ModelError
+
+
+def model_for(plan: Plan, precision: Precision) -> onnx.ModelProto:
+    if precision is Precision.INT8:
+        model = to_qdq(plan)
+    else:
+        from pipeline.backends.float16 import to_half
+
+        floats = to_half(plan) if precision is Precision.FLOAT16 else plan.source
+        model = for_shipping(ir.serde.deserialize_model(floats))
+    try:
+        onnx.checker.check_model(model)
+    except onnx.checker.ValidationError as error:
+        fix = "run onnx.checker on the original model; if that passes, please report this"
+        raise ModelError(f"the export is not valid ONNX: {error}", fix=fix) from error
+    return model
+
+
+def facts_about(path: Path, plan: Plan, precision: Precision) -> dict[str, Any]:
+    if precision is Precision.FLOAT16:
+        from pipeline.backends.float16 import count_casts
+
+        return {"casts": count_casts(onnx.load(path)), "float32_nodes": list(plan.keep_float32)}
+    if precision is Precision.INT8 and plan.integer_io:
+        names = [value.name for value in (*plan.model.graph.input, *plan.model.graph.output)]
+        return {"encodings": {name: asdict(plan.activations[name]) for name in names if name in plan.activations}}
+    return {}
+
+
+@dataclass(frozen=True)
+class IntegerInterface:
+    """Does for an export with integer inputs and outputs what its caller would: round, run, scale back."""
+
+    inner: Runner
+    plan: Plan
+
+    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
+        known = self.plan.activations
+        outputs = {value.name for value in self.plan.model.graph.output} & set(known)
+        codes = [{name: known[name].quantize(v) if name in known else v for name, v in s.items()} for s in samples]
+        return [
+            {name: known[name].dequantize(v) if name in outputs else v for name, v in result.items()}
+            for result in self.inner.run(codes)
+        ]

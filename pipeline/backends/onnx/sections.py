@@ -1,0 +1,59 @@
+"""The `Type=ONNX` export."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+
+from pipeline import __version__
+from pipeline.backends.base import Assessment, Context, Exporter
+from pipeline.qgraph.plan import Plan
+from pipeline.quant.request import Capabilities
+from pipeline.recipe.sections.registry import section
+from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.session import Session
+
+
+class Precision(StrEnum):
+    INT8 = "Int8"
+    FLOAT16 = "Float16"
+    FLOAT32 = "Float32"
+
+
+@section("ONNX")
+class OnnxExport(Exporter):
+    """Writes `model.onnx`, with the original's input and output names, shapes and float types."""
+
+    precision: Precision = Precision.INT8
+    """Int8 is in QDQ form, which runtimes fuse into integer kernels. Float16 keeps in float32 the nodes whose
+    values would not fit. Float32 is the model with its constants and BatchNorm folded."""
+
+    def capabilities(self) -> Capabilities:
+        integers = self.precision is Precision.INT8
+        return Capabilities(integers, needs_half=self.precision is Precision.FLOAT16, host_kernels=integers)
+
+    def write(self, plan: Plan, context: Context, folder: Path) -> None:
+        from pipeline.backends.onnx.files import model_for
+
+        model = model_for(plan, self.precision)
+        model.producer_name, model.producer_version = "quantini", __version__
+        self.artifact(folder).write_bytes(model.SerializeToString(deterministic=True))
+
+    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner:
+        path = self.artifact(folder)
+        if self.precision is Precision.FLOAT16:
+            from pipeline.backends.float16 import half_runner
+
+            return half_runner(path, probes)
+        if self.precision is Precision.INT8 and plan.integer_io:
+            from pipeline.backends.onnx.files import IntegerInterface
+
+            return IntegerInterface(Session(path, probes), plan)
+        return Session(path, probes)
+
+    def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
+        from pipeline.backends.onnx.files import facts_about
+
+        return Assessment({"precision": str(self.precision)} | facts_about(self.artifact(folder), plan, self.precision))
+
+    def artifact(self, folder: Path) -> Path:
+        return folder / "model.onnx"

@@ -1,0 +1,215 @@
+"""The `[export.NAME]` types that hand a plan to another vendor's tools."""
+
+import logging
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, TypeAlias
+
+import numpy as np
+from pydantic import Field
+
+from pipeline.backends.base import Assessment, Context, Exporter
+from pipeline.model.network import Network
+from pipeline.qgraph.plan import Plan
+from pipeline.quant.request import Capabilities
+from pipeline.quant.settings import Override, Precision, Profile, Quantization
+from pipeline.recipe.sections.registry import section
+from pipeline.runtime.base import Runner, Tensors
+from pipeline.support.errors import ModelError, SectionError
+
+Layout: TypeAlias = Literal["Source", "ChannelsLast"]
+
+_log = logging.getLogger(__name__)
+_STAND_IN = "ONNX Runtime, from the written files; {} has not been run"
+
+
+class HandOff(Exporter):
+    """Refuses the profiles and precisions that a format cannot express."""
+
+    NEEDS: ClassVar[tuple[Profile, ...]] = ()
+    REFUSES: ClassVar[tuple[Profile, ...]] = (Profile.INTEGER_IO,)
+
+    def capabilities(self) -> Capabilities:
+        return Capabilities(int16_activations=Profile.INT16_ACTIVATIONS not in self.REFUSES, split_input=False)
+
+    def check(
+        self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
+    ) -> list[SectionError]:
+        errors = self._check_profile(quantization.profile)
+        if not self.capabilities().int16_activations and any(o.precision is Precision.INT16 for o in overrides):
+            message = f"{self.TYPE} has no 16-bit activations, and an override asks for them"
+            errors.append(SectionError("Type", message, fix="set that section's Precision to Float or Int8"))
+        nodes = network.model.graph.node
+        if nested := sorted({node.op_type for node in nodes if any(each.HasField("g") for each in node.attribute)}):
+            message = f"{self.TYPE} cannot quantize inside {' or '.join(nested)}"
+            errors.append(SectionError("Type", message, fix="use a model without control flow, or Type=ONNX"))
+        return errors
+
+    def _check_profile(self, profile: Sequence[Profile]) -> list[SectionError]:
+        faults = [f"needs {each}" for each in self.NEEDS if each not in profile]
+        faults += [f"cannot express {each}" for each in profile if each in self.REFUSES]
+        if not faults:
+            return []
+        kept = [each for each in profile if each not in (*self.REFUSES, *self.NEEDS, Profile.PORTABLE)]
+        fix = f"set Profile={' '.join([*self.NEEDS, *kept]) or Profile.PORTABLE} in [quantization]"
+        return [SectionError("Type", f"{self.TYPE} {' and '.join(faults)}", fix=fix)]
+
+
+@section("SNPE")
+class SnpeExport(HandOff):
+    """For Qualcomm's SNPE, QNN and QAIRT: a float model, its `--quantization_overrides`, and an input list."""
+
+    SHIPS_SAMPLES: ClassVar[bool] = True
+
+    version: Literal["0.6.1", "1.0.0"] = "0.6.1"
+    """The version of the encodings format."""
+    layout: Layout = "Source"
+    """Of the raw inputs. `qairt-converter` keeps the model's; the older converters want ChannelsLast."""
+    mark_float: bool = True
+    """Whether tensors that the plan leaves in float are marked so. If not, the vendor's quantizer picks their
+    ranges, as a target without floats needs."""
+
+    def check(
+        self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
+    ) -> list[SectionError]:
+        errors = super().check(network, quantization, overrides, context)
+        if len(network.inputs) > 1:
+            errors += [
+                SectionError("Type", f"an input list cannot name the input {name!r}", fix="rename it in the model")
+                for name in network.inputs
+                if name.split() != [name] or ":=" in name or name.startswith(("#", "%"))
+            ]
+        return errors
+
+    def write(self, plan: Plan, context: Context, folder: Path) -> None:
+        from pipeline.backends import snpe
+
+        snpe.write_encodings(plan, folder, self.version, mark_float=self.mark_float)
+        if context.examples:
+            snpe.write_inputs([_arrange(each, self.layout) for each in _examples(plan, context)], folder)
+
+    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
+        from pipeline.backends import snpe
+
+        return snpe.load(folder, probes)
+
+    def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
+        return Assessment({"scored_by": _STAND_IN.format("Qualcomm's SDK")})
+
+
+@section("TensorRT")
+class TensorRtExport(HandOff):
+    """For NVIDIA's TensorRT: a float model and its calibration cache."""
+
+    NEEDS: ClassVar[tuple[Profile, ...]] = (Profile.SYMMETRIC,)
+    # The cache holds no weight scales: TensorRT picks its own, for each channel, at 8 bits.
+    REFUSES: ClassVar[tuple[Profile, ...]] = (
+        Profile.INTEGER_IO,
+        Profile.INT16_ACTIVATIONS,
+        Profile.INT4_WEIGHTS,
+        Profile.PER_TENSOR,
+        Profile.POWER_OF_TWO,
+    )
+
+    header: Annotated[str, Field(pattern=r"^TRT-\d+-\w+$")] = "TRT-8600-EntropyCalibration2"
+    """The cache's first line. Copy it from a cache that your TensorRT release wrote."""
+
+    def write(self, plan: Plan, context: Context, folder: Path) -> None:
+        from pipeline.backends import tensorrt
+
+        tensorrt.write(plan, folder, self.header)
+
+    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
+        from pipeline.backends import tensorrt
+
+        return tensorrt.load(folder, probes)
+
+    def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
+        return Assessment({"scored_by": _STAND_IN.format("TensorRT")})
+
+
+@section("ncnn")
+class NcnnExport(HandOff):
+    """For Tencent's ncnn: an int8 model that is ready to load, and a float model with its `ncnn2int8` table."""
+
+    NEEDS: ClassVar[tuple[Profile, ...]] = (Profile.SYMMETRIC,)
+    REFUSES: ClassVar[tuple[Profile, ...]] = (Profile.INTEGER_IO, Profile.INT16_ACTIVATIONS)
+
+    def check(
+        self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
+    ) -> list[SectionError]:
+        from pipeline.backends.ncnn.convert import convert
+        from pipeline.quant.quantize import outline
+
+        if errors := super().check(network, quantization, overrides, context):
+            return errors
+        try:
+            convert(outline(network, quantization, overrides, self.capabilities()))
+        except ModelError as error:
+            return [SectionError("Type", problem.message, fix=problem.fix) for problem in error.problems]
+        if not find_spec("ncnn"):
+            _log.warning("ncnn is not installed, so its export is written but not run: pip install ncnn")
+        return []
+
+    def write(self, plan: Plan, context: Context, folder: Path) -> None:
+        from pipeline.backends.ncnn.convert import write
+
+        write(plan, folder)
+
+    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
+        from pipeline.backends.ncnn.runner import NcnnRunner
+
+        return NcnnRunner(folder) if find_spec("ncnn") else None
+
+    def artifact(self, folder: Path) -> Path | None:
+        return folder / "model.bin"
+
+
+@section("nnpkg")
+class NnpkgExport(HandOff):
+    """For Samsung's ONE: the int8 model, an nnpkg test case for it, and a calibration set for `record-minmax`."""
+
+    SHIPS_SAMPLES: ClassVar[bool] = True
+
+    layout: Layout = "Source"
+    """Of the stored tensors. Choose ChannelsLast if your ONE configuration converts inputs and outputs to NHWC."""
+
+    def write(self, plan: Plan, context: Context, folder: Path) -> None:
+        from pipeline.backends import one as nnpkg
+        from pipeline.backends.float_model import ReadBack, save
+        from pipeline.qgraph.qdq import to_qdq
+
+        examples, model = _examples(plan, context), to_qdq(plan)
+        save(model, folder / "model.onnx")
+        if not examples:
+            return
+        session = ReadBack(model, optimize=False)
+        feeds = session.fill_batch(examples[:1])
+        (case := folder / "metadata" / "tc").mkdir(parents=True)
+        nnpkg.write_tensors(_arrange(feeds, self.layout), case / "input.h5")
+        nnpkg.write_tensors(_arrange(session.call(feeds), self.layout), case / "expected.h5")
+        nnpkg.write_calibration_set([_arrange(each, self.layout) for each in examples], folder / "calibration.h5")
+
+    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
+        from pipeline.backends.float_model import ReadBack
+
+        return ReadBack(folder / "model.onnx", probes, optimize=False)
+
+    def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
+        return Assessment({"scored_by": _STAND_IN.format("ONE")})
+
+    def artifact(self, folder: Path) -> Path | None:
+        return folder / "model.onnx"
+
+
+def _examples(plan: Plan, context: Context) -> list[Tensors]:
+    """With every input, in the model's order."""
+    names = [value.name for value in plan.model.graph.input]
+    return [{name: {**plan.constants, **example}[name] for name in names} for example in context.examples]
+
+
+def _arrange(tensors: Tensors, layout: Layout) -> Tensors:
+    if layout == "Source":
+        return tensors
+    return {name: np.moveaxis(array, 1, -1) if array.ndim > 2 else array for name, array in tensors.items()}

@@ -1,0 +1,183 @@
+"""The check from the files to the Targets: data against Size, Size against the model, labels against its outputs."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import product
+from typing import Any, NoReturn, overload
+
+from pipeline.check.faults import Faults, silenced
+from pipeline.data.collect import collect
+from pipeline.data.provider.section import declare
+from pipeline.data.stimuli import Item, Stimuli, build_stimuli
+from pipeline.model.cells.compose import Composition, compose
+from pipeline.model.cells.piece import Port
+from pipeline.model.cells.provided import SIZE_KEYS, Supply
+from pipeline.model.cells.sections import OnnxCell
+from pipeline.model.cells.wiring import UnknownError, Wiring
+from pipeline.recipe.graph import Graph, Node
+from pipeline.recipe.sections.names import target_subject
+from pipeline.recipe.sections.registry import Role
+from pipeline.recipe.spec import Spec, Step
+from pipeline.support.errors import Problem, QuantiniError, RecipeError, SectionError
+from pipeline.targets.base import Bound, Site
+
+_COMPUTED_FROM_DATA = {Role.PROVIDER: ("_EpochSize",), Role.STATISTICS: ("_GlobalValue", "_MeanData", "_StdDevData")}
+
+
+@dataclass(frozen=True)
+class Data:
+    """As much as is known of the data. Without `stimuli`, a fault has been noted."""
+
+    stimuli: Stimuli | None
+    supply: Supply | None
+    labels: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class Model:
+    composition: Composition
+    targets: tuple[Bound, ...]
+    every_target_passed: bool
+    steps: tuple[Step, ...]
+
+
+def check_data(graph: Graph, wiring: Wiring, faults: Faults) -> Data:
+    inputs = wiring.provider_inputs()
+    provider = graph.single(Role.PROVIDER)
+    try:
+        stimuli = build_stimuli(graph, inputs)
+        return Data(stimuli, Supply(provider, stimuli.specs) if provider else None, stimuli.labels)
+    except QuantiniError as error:
+        faults.add(*(_for_streaming(problem, wiring) for problem in error.problems))
+        _publish_failure(graph, error)
+    # The declared size can still be held against the model, and the labels against its outputs.
+    supply = labels = None
+    with suppress(QuantiniError):
+        shape = declare(graph).shape
+        supply = Supply(provider, (Spec(shape),)) if provider and shape else None
+    with suppress(QuantiniError):
+        labels = collect(graph, inputs or {}).labels
+    return Data(None, supply, labels)
+
+
+def _for_streaming(problem: Problem, wiring: Wiring) -> Problem:
+    """Writing a frame's size in Size is the natural mistake, and padding each recording to it the wrong cure."""
+    provider = wiring.graph.single(Role.PROVIDER)
+    cells = [piece.name for piece in wiring.pieces.values() if piece.stream.framing]
+    key = next(filter(provider.given, SIZE_KEYS), "") if provider else ""
+    if not (cells and provider and key and problem.place == provider.place(key)):
+        return problem
+    note = f"[{cells[0]}] streams, so {key} describes a whole recording, and not one frame"
+    return replace(problem, notes=(*problem.notes, note), fix=f"remove {key}: the cell cuts the frames")
+
+
+def _publish_failure(graph: Graph, error: QuantiniError) -> None:
+    """A value that borrows a key computed from the data shares the data's fault, and has none of its own."""
+
+    def fail() -> NoReturn:
+        raise RecipeError(*error.problems)
+
+    for role, keys in _COMPUTED_FROM_DATA.items():
+        for node, key in product(graph.of(role), keys):
+            graph.publish(node.name, key, fail)
+
+
+def check_model(wiring: Wiring, data: Data, faults: Faults) -> Model | None:
+    graph = wiring.graph
+    steps = [step for name in wiring.order for step in faults.attempt(partial(_cell_steps, wiring, name)) or ()]
+    nodes = graph.of(Role.TARGET)
+    found = list(filter(None, (_bind(node, wiring, data, faults) for node in nodes)))
+    if wiring.problems or not wiring.pieces or len(wiring.pieces) < len(graph.of(Role.CELL)) or not data.supply:
+        return None
+    composition = faults.attempt(lambda: compose(wiring, [port for port, _ in found]))
+    if composition is None:
+        return None
+    targets = [replace(bound, site=replace(bound.site, tensor=composition.names[port])) for port, bound in found]
+    steps += [
+        Step(b.site.section, f"{b.target.TYPE or 'TargetScore'} on {b.site.tensor}", b.site.spec) for b in targets
+    ]
+    return Model(composition, tuple(targets), len(found) == len(nodes), tuple(steps))
+
+
+def try_cells(wiring: Wiring, faults: Faults) -> None:
+    """Run each model once. Only that proves that the runtime has its operators, and that its weights fit together."""
+    for piece in wiring.pieces.values():
+        if isinstance(piece.node.config, OnnxCell) and not piece.stream.framing:
+            faults.attempt(partial(piece.specs, piece.outputs, prove=True))
+
+
+def _cell_steps(wiring: Wiring, name: str) -> list[Step]:
+    if name not in wiring.pieces:
+        return []
+    piece = wiring.pieces[name]
+    cell = piece.node.config
+    if not isinstance(cell, OnnxCell):
+        return [Step(name, cell.TYPE, spec) for spec in piece.specs(piece.outputs).values()]
+    kinds = dict.fromkeys(piece.stream.state, "state") | dict.fromkeys(piece.stream.constants, "constant")
+    data = "frame" if piece.stream.framing else "input"
+    inputs = [Step(name, f"{cell.file.name}, {kinds.get(key, data)} {key}", spec) for key, spec in piece.inputs.items()]
+    return inputs + [Step(name, f"{cell.file.name}, output {key}", s) for key, s in piece.specs(piece.outputs).items()]
+
+
+def _bind(node: Node[Any], wiring: Wiring, data: Data, faults: Faults) -> tuple[Port, Bound] | None:
+    target = faults.attempt(lambda: node.config)
+    try:
+        port = faults.attempt(lambda: _port_of(node, wiring), node)
+    except UnknownError:
+        return None
+    spec = faults.attempt(partial(wiring.spec, port)) if port else None
+    if not (target and port and spec):
+        return None
+    node.inputs = (port.cell,)
+    stimuli = data.stimuli
+    framing = next(filter(None, (piece.stream.framing for piece in wiring.pieces.values())), None)
+    rate = stimuli.specs[0].sample_rate if stimuli else None
+    parts = wiring.piece(port.cell).sizes.anatomy.parts(port.tensor, spec.shape)
+    items = _UsedItems(stimuli) if stimuli else ()
+    site = Site(node.name, port.tensor, spec, data.labels or (), rate, framing, items, parts)
+    # With the data at fault, a Target's remarks on it, such as that it has no labels, would mislead.
+    with silenced("pipeline.targets") if stimuli is None else nullcontext():
+        return (port, Bound(target, site)) if faults.passes(node, lambda: target.check(site)) else None
+
+
+def _port_of(node: Node[Any], wiring: Wiring) -> Port:
+    subject, cells = target_subject(node.name), wiring.order
+    if not cells:
+        raise UnknownError
+    cell, comma, tensor = subject.partition(",")
+    if comma and cell in cells:
+        return wiring.find(tensor, [cell], node, "")
+    if subject not in cells:
+        return wiring.find(subject, cells, node, "")
+    piece = wiring.piece(subject)
+    if subject in piece.tensors:
+        return Port(subject, subject)
+    if len(piece.outputs) > 1:
+        fix = f"name one of them, as in [{piece.outputs[0]}.Target]"
+        raise SectionError("", f"[{subject}] has several outputs: {', '.join(piece.outputs)}", fix=fix)
+    return Port(subject, piece.outputs[0])
+
+
+class _UsedItems(Sequence[Item]):
+    """The scored and the calibrating items, listed only if a Target asks: under OnError=Skip, that reads them."""
+
+    def __init__(self, stimuli: Stimuli) -> None:
+        self._stimuli = stimuli
+
+    @cached_property
+    def _items(self) -> list[Item]:
+        return [*self._stimuli.scoring_items(), *self._stimuli.calibration_items()]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Item]: ...
+
+    def __getitem__(self, index: int | slice) -> Item | Sequence[Item]:
+        return self._items[index]

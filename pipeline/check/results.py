@@ -1,0 +1,141 @@
+"""The check of what a run makes: budgets, quantization settings, exports and verifications."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+from pipeline.backends.base import Context, Exporter, FrontEnd
+from pipeline.check.checked import Checked
+from pipeline.check.faults import Faults
+from pipeline.check.network import Data, Model
+from pipeline.quant.request import Capabilities
+from pipeline.quant.settings import Calibration, Override, Quantization
+from pipeline.recipe.graph import Graph, Node
+from pipeline.recipe.load import Recipe
+from pipeline.recipe.sections.registry import Role
+from pipeline.targets.metrics import Metrics
+
+_FOLDER_NAME = re.compile(r"\w[\w.+-]{0,99}")
+_RUN_FILES = re.compile(r"float|verify\..*|.*\.(json|html|txt|zip)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The sections after the Targets, without those whose own keys are at fault."""
+
+    graph: Graph
+    calibration: Calibration
+    quantization: Quantization
+    overrides: Mapping[str, Override]
+    exports: Mapping[str, Node[Exporter]]
+    verifies: Mapping[str, Node[Any]]
+
+    @property
+    def capabilities(self) -> Capabilities:
+        needs = [node.config.capabilities() for node in self.exports.values()]
+        if any(each.needs_integers for each in needs):
+            overrides = tuple(self.overrides.values())
+            needs += filter(None, (n.config.capabilities(self.quantization, overrides) for n in self.verifies.values()))
+        return Capabilities.common(needs)
+
+
+def read_settings(graph: Graph, faults: Faults) -> Settings | None:
+    def sound(role: Role) -> list[Node[Any]]:
+        return [node for node in graph.of(role) if faults.attempt(partial(getattr, node, "config"))]
+
+    calibration, quantization, overrides, exports, verifies, _ = map(
+        sound, (Role.CALIBRATION, Role.QUANTIZATION, Role.OVERRIDE, Role.EXPORT, Role.VERIFY, Role.SWEEP)
+    )
+    _check_folder_names(graph.of(Role.EXPORT), faults)
+    if calibration and calibration[0].config.samples == 0:
+        faults.add(calibration[0].problem("Samples", "0 samples cannot calibrate anything", fix="write -1 for all"))
+    if not quantization:
+        return None
+    # A verification of an export whose keys are at fault would only be told that there is no such export.
+    names = {node.name for node in exports}
+    return Settings(
+        graph,
+        calibration[0].config if calibration else Calibration(),
+        quantization[0].config,
+        {node.name: node.config for node in overrides},
+        {node.suffix: node for node in exports},
+        {node.suffix: node for node in verifies if names.issuperset(node.inputs)},
+    )
+
+
+def check_results(
+    recipe: Recipe, data: Data, model: Model, settings: Settings, faults: Faults, allow_commands: bool
+) -> Checked | None:
+    """The quick checks. None if the recipe has any fault so far."""
+    composition, metrics = model.composition, _metrics(model, settings)
+    if model.every_target_passed and data.stimuli:
+        faults.passes(recipe.graph.nodes["quantization"], metrics.check)
+    exporters = {name: node.config for name, node in settings.exports.items()}
+    for node in settings.verifies.values():
+        faults.passes(node, partial(node.config.check, composition.network, exporters, allow_commands))
+    if faults or data.stimuli is None:
+        return None
+    return Checked(
+        recipe=recipe,
+        stimuli=data.stimuli,
+        network=composition.network,
+        model_hashes=composition.hashes,
+        stream=composition.stream,
+        inputs=composition.feeds,
+        targets=model.targets,
+        metrics=metrics,
+        exports=settings.exports,
+        verifies=settings.verifies,
+        calibration=settings.calibration,
+        quantization=settings.quantization,
+        overrides=tuple(settings.overrides.values()),
+        capabilities=settings.capabilities,
+        context=_context(data, model, metrics),
+        steps=(*data.stimuli.steps, *model.steps),
+    )
+
+
+def check_exports(data: Data, model: Model, settings: Settings, faults: Faults) -> None:
+    """The slow checks, which prepare the model as the quantizer would."""
+    from pipeline.quant.preflight import check_request
+
+    network, quantization, overrides = model.composition.network, settings.quantization, (*settings.overrides.values(),)
+    nodes = settings.graph.nodes
+    request = partial(check_request, network, quantization, overrides, settings.capabilities)
+    errors = faults.attempt(request, nodes["quantization"])
+    for culprit, error in errors or ():
+        name = next((name for name, each in settings.overrides.items() if each is culprit), "quantization")
+        faults.add(nodes[name].locate(error))
+    if errors is None or data.stimuli is None:
+        return
+    context = _context(data, model, _metrics(model, settings))
+    for node in settings.exports.values():
+        faults.passes(node, partial(node.config.check, network, quantization, overrides, context))
+
+
+def _metrics(model: Model, settings: Settings) -> Metrics:
+    network, budgets = model.composition.network, settings.quantization
+    outputs = model.composition.stream.scored(network.outputs)
+    return Metrics(outputs, model.targets, budgets.min_sqnr, budgets.max_accuracy_drop, network.parts)
+
+
+def _context(data: Data, model: Model, metrics: Metrics) -> Context:
+    facts = data.stimuli.front_end if data.stimuli else None
+    if facts is None:
+        return Context(None, metrics.class_names())
+    steps = {field.name: getattr(facts, field.name) for field in fields(facts)}
+    return Context(FrontEnd(**steps, framing=model.composition.stream.framing), metrics.class_names())
+
+
+def _check_folder_names(exports: list[Node[Any]], faults: Faults) -> None:
+    seen = set()
+    for node in exports:
+        name = node.suffix
+        if not _FOLDER_NAME.fullmatch(name) or _RUN_FILES.fullmatch(name):
+            fix = "use letters, digits, - and _, and not the name of one of the run's own files"
+            faults.add(node.problem("", f"{name} cannot be the name of an export's folder", fix=fix))
+        elif name.lower() in seen:
+            faults.add(node.problem("", "another export's name differs only in letter case", fix="rename one"))
+        seen.add(name.lower())

@@ -1,0 +1,58 @@
+"""The scores that are compared: which way is better, which limit holds, and how far each moves by chance."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pipeline.compare.noise import rate_margin, share_margin
+from pipeline.sweep.rows import Measurement
+
+POINTS, DECIBELS, AN_HOUR = "points", "dB", "an hour"
+
+
+@dataclass(frozen=True)
+class Paired:
+    """One model's measurements on both sides."""
+
+    before: Measurement
+    after: Measurement
+    same_basis: bool
+
+
+@dataclass(frozen=True)
+class Score:
+    label: str
+    unit: str
+    """Of a change. It also picks the limit."""
+    margin: Callable[[Paired, tuple[float, float]], float]
+    """Half the 95% interval of a change between the two values."""
+    sign: int = 1
+    """1 where more is better, and -1 where less is."""
+
+
+def _of_a_share(pair: Paired, values: tuple[float, float]) -> float:
+    return share_margin(pair.before, pair.after, values, paired=pair.same_basis)
+
+
+def _of_sqnr(pair: Paired, _: tuple[float, float]) -> float:
+    return math.hypot(pair.before.sqnr_margin, pair.after.sqnr_margin)
+
+
+def _of_si_sdr(pair: Paired, _: tuple[float, float]) -> float:
+    return math.hypot(pair.before.si_sdr_margin, pair.after.si_sdr_margin)
+
+
+def _of_a_rate(pair: Paired, values: tuple[float, float]) -> float:
+    return rate_margin(pair.before, pair.after, values)
+
+
+SCORES = {
+    "accuracy": Score("accuracy", POINTS, _of_a_share),
+    "f1": Score("F1", POINTS, _of_a_share),
+    "auc": Score("AUC", POINTS, lambda _pair, _values: 0),
+    "miss_rate": Score("miss rate", POINTS, _of_a_share, sign=-1),
+    "false_accepts_per_hour": Score("false accepts", AN_HOUR, _of_a_rate, sign=-1),
+    "si_sdr_db": Score("SI-SDR", DECIBELS, _of_si_sdr),
+    "sqnr_db": Score("SQNR", DECIBELS, _of_sqnr),
+}
+"""By their field in a Measurement."""

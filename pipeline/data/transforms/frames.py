@@ -1,0 +1,86 @@
+"""What all transformations share about (rows, columns, channels) frames."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from pipeline.recipe.spec import Array, Shape, Spec, format_shape
+from pipeline.support.errors import SizeError
+
+MAX_VALUES = 2**28
+"""The most values that a step may produce for one stimulus: a mistyped size must not exhaust the memory."""
+
+Size = Annotated[int, Field(gt=0, le=MAX_VALUES)]
+SizeOrZero = Annotated[int, Field(ge=0, le=MAX_VALUES)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+TO_FLOAT = "add a RangeAffineTransformation before this step: it converts to float32"
+OPENCV_TYPES = ("uint8", "uint16", "int16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class Features(Spec):
+    """Frames cut from a waveform, with what later steps need to know of their origin."""
+
+    time_axis: int = 0
+    frame_rate: float | None = None
+    convention: str = ""
+    power: float | None = None
+    """The exponent on the spectrum's magnitudes; None for values that are no longer such a power."""
+
+
+def resized(spec: Spec, shape: Shape, key: str = "") -> Spec:
+    """`spec` with another shape. Only a single row can still be a waveform."""
+    if math.prod(size or 1 for size in shape) > MAX_VALUES:
+        problem = f"a result of {format_shape(shape)} is over the limit of {MAX_VALUES:,} values"
+        raise SizeError(key, problem, fix="check this section's sizes")
+    if 0 in shape:
+        problem = f"an input of {format_shape(spec.shape)} leaves an empty result of {format_shape(shape)}"
+        raise SizeError(key, problem, fix="check this section's sizes")
+    return replace(spec, shape=shape, sample_rate=spec.sample_rate if shape[0] == 1 else None)
+
+
+def plain(spec: Spec, dtype: str = "") -> Spec:
+    """`spec` for values that no longer run along time."""
+    return Spec(spec.shape, dtype or spec.dtype, layout=spec.layout)
+
+
+def require_channels(spec: Spec, *allowed: int, key: str = "", fix: str) -> None:
+    if spec.shape[2] not in (*allowed, None):
+        counts = " or ".join(map(str, allowed))
+        raise SizeError(key, f"this step takes {counts} channel(s), but its input is {spec}", fix=fix)
+
+
+def require_one_channel(spec: Spec) -> None:
+    require_channels(spec, 1, fix="pick one first with ChannelExtractionTransformation or MixChannelsTransformation")
+
+
+def require_dtype(spec: Spec, *allowed: str, key: str = "", fix: str) -> None:
+    if spec.dtype not in allowed:
+        raise SizeError(key, f"this step takes {' or '.join(allowed)}, but its input is {spec}", fix=fix)
+
+
+def is_integer(dtype: Any) -> bool:
+    return np.dtype(dtype).kind in "iu"
+
+
+def full_scale(dtype: Any) -> float:
+    """The value that stands for 1: an integer type's largest."""
+    return float(np.iinfo(dtype).max) if is_integer(dtype) else 1.0
+
+
+def saturate(values: Array, dtype: Any) -> Array:
+    """Convert as OpenCV does: integers are rounded to even and held within their type."""
+    if is_integer(dtype):
+        values = np.clip(np.rint(values), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype)
+
+
+def with_channels(image: Array) -> Array:
+    """Restore the channel axis that OpenCV drops from a single plane."""
+    return image[..., None] if image.ndim == 2 else image

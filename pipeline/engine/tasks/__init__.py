@@ -1,0 +1,1 @@
+"""The work of a run, a module for each kind of task."""

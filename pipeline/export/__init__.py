@@ -1,1 +1,0 @@
-"""Exporters. Each reads the plan and decides nothing."""

@@ -1,1 +1,0 @@
-"""The section registry, tensor specs and the recipe's graph."""

@@ -1,0 +1,1 @@
+"""A recipe's cells, wired together and composed into one network."""

@@ -1,0 +1,80 @@
+"""What the provider hands to the cells, and what to say when a model cannot take it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.model.cells.binding import fit, fit_whole
+from pipeline.recipe.graph import Node
+from pipeline.recipe.spec import Shape, Spec, format_shape
+from pipeline.support.errors import Problem
+
+SIZE_KEYS = ("Size", "SizeX", "Shape")
+
+
+@dataclass(frozen=True)
+class Supply:
+    provider: Node[Any]
+    specs: tuple[Spec, ...]
+    """One for each array of a stimulus, without a batch axis."""
+
+    @property
+    def key(self) -> str:
+        """The key that declares the size. Without one, the data or the model decide it."""
+        return next(filter(self.provider.given, SIZE_KEYS), "")
+
+    def shape_for(self, index: int, wanted: Shape) -> Shape | None:
+        """How an input of `wanted` takes this array; None if it cannot."""
+        sample = self.specs[index].shape
+        batched = fit(sample, wanted, loose=not self.key)
+        # An open first axis is taken for the batch: two channels must never pass as two samples.
+        unbatched = len(wanted) < 2 or wanted[0] is not None or not self.key
+        shape = batched or (fit_whole(sample, wanted) if unbatched else None)
+        # A size that varies from file to file cannot always be the one that the model insists on.
+        return shape if shape is None or shape.count(None) >= sample.count(None) else None
+
+    def mismatch(self, index: int, cell: Node[Any], name: str, wanted: Shape) -> Problem:
+        sample, needed = self.specs[index].shape, wanted[1:] if len(wanted) > 1 else wanted
+        given = f"{self._setting()} makes stimuli of" if self.key else "the stimuli are"
+        aligned = (*[1] * (len(sample) - len(needed)), *needed)
+        message = f"{given} {format_shape(sample)}, but the model takes {format_shape(aligned)}"
+        notes = [f"its input {name!r} is {format_shape(wanted)}, batch first: {cell.origin('File')}"]
+        if None in sample:
+            notes.append("? is a size that varies from file to file")
+        if self.key in ("Size", "SizeX"):
+            notes.append("the size is that after the transformations: width, height, channels, the reverse of ONNX")
+        return self.provider.problem(self.key, message, notes=notes, fix=self._fix(sample, needed, cell))
+
+    def _setting(self) -> str:
+        keys = ("SizeX", "SizeY", "NbChannels") if self.key == "SizeX" else (self.key,)
+        return ", ".join(f"{key}={self.provider.text(key)}" for key in keys if self.provider.given(key))
+
+    def _fix(self, sample: Shape, needed: Shape, cell: Node[Any]) -> str:
+        channels_last = self.provider.text("Layout").strip().upper() == "HWC"
+        if len(sample) == 3 and None not in sample:
+            first, second, third = sample
+            if channels_last and fit((third, first, second), (1, *needed)):
+                return f"the model wants channels first: write {_size_key((third, first, second))} and Layout=CHW"
+            if not channels_last and fit((second, third, first), (1, *needed)):
+                shape = f" and {_shape_key((second, third, first))}" if self.key == "Shape" else ""
+                return f"the model wants channels last: write Layout=HWC{shape}"
+            if not channels_last and fit((first, third, second), (1, *needed)):
+                swap = f"or switch Transpose in [{cell.name}]"
+                return f"rows and columns are swapped: make the transformations yield {_size_key(needed)}, {swap}"
+        wants_last = _looks_channels_last(needed)
+        as_shape = self.key == "Shape" or len(needed) > 3 or channels_last or wants_last
+        setting = _shape_key(needed) if as_shape else _size_key(needed)
+        layout = " and Layout=HWC" if wants_last and not channels_last else ""
+        free = " (any number for ?)" if None in needed else ""
+        return f"write {setting}{free}{layout}, with transformations that yield it"
+
+
+def _looks_channels_last(shape: Shape) -> bool:
+    return len(shape) == 3 and shape[2] in (1, 3, 4) and (shape[0] or 5) > 4
+
+
+def _size_key(shape: Shape) -> str:
+    return "Size=" + format_shape((*reversed(shape), *[1] * (3 - len(shape)))).replace("x", " ")
+
+
+def _shape_key(shape: Shape) -> str:
+    return "Shape=" + format_shape(shape).replace("x", " ")

@@ -1,0 +1,280 @@
+"""Feeds each cell from the provider or from earlier cells, and proves that the sizes agree."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+from pipeline.model.cells.adapt import resize_input
+from pipeline.model.cells.binding import Feed, can_cast, fit, fit_whole
+from pipeline.model.cells.native import INPUT, native_model
+from pipeline.model.cells.piece import Piece, Port, load_piece
+from pipeline.model.cells.provided import Supply
+from pipeline.model.cells.sections import OnnxCell
+from pipeline.model.signature import has_rank
+from pipeline.model.streaming.stream import Stream
+from pipeline.recipe.edges import Link, links_of, models_before
+from pipeline.recipe.graph import Graph, Node
+from pipeline.recipe.sections.registry import Role
+from pipeline.recipe.spec import Shape, Spec, format_shape
+from pipeline.support.errors import Problem, RecipeError, SectionError, did_you_mean
+
+_log = logging.getLogger(__name__)
+
+_ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh", "Softplus")
+
+COMPUTED_KEYS = {
+    "_NbOutputs": ("out", 1),
+    "_OutputsHeight": ("out", -2),
+    "_OutputsWidth": ("out", -1),
+    "_NbChannels": ("in", 1),
+    "_ChannelsHeight": ("in", -2),
+    "_ChannelsWidth": ("in", -1),
+}
+"""What other values may borrow from a cell: an axis of its first input or output, taken as NCHW."""
+
+Source = Port | int
+"""A cell's tensor, or the index of one of the provider's arrays."""
+
+
+class UnknownError(Exception):
+    """The answer depends on a section whose own fault is already reported."""
+
+
+class Wiring:
+    """Goes as far as each fault allows, and gathers them all in `problems`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.problems: list[Problem] = []
+        self.pieces: dict[str, Piece] = {}
+        self.feeds: dict[Port, Feed] = {}
+        """The inputs that the provider feeds. Each array has one; further readers of it are wired to that input."""
+        self._cells = [node for node in graph.ordered() if node.role is Role.CELL]
+        self.order = [node.name for node in self._cells]
+        """Every cell, after those that it reads."""
+        self._supply: Supply | None = None
+        self._connected: set[str] = set()
+        for node in self._cells:
+            try:
+                if node.kind is OnnxCell:
+                    self.pieces[node.name] = load_piece(node)
+            except RecipeError as error:
+                self.problems += error.problems
+
+    def provider_inputs(self) -> dict[str, Spec] | None:
+        """What the model declares for the provider's arrays, batch axis included; None if no model says."""
+        choices = []
+        for piece in self.pieces.values():
+            try:
+                links, inputs = links_of(self.graph, piece.node), piece.stream.data_inputs
+            except RecipeError:
+                continue
+            links = links * len(inputs) if len(links) == 1 else links
+            pairs = zip(inputs.items(), links, strict=False)
+            choices.append({name: spec for (name, spec), link in pairs if link.from_provider})
+        return max(choices, key=len, default=None) or None
+
+    def connect(self, supply: Supply | None) -> None:
+        """Without a supply, which happens when the provider is at fault, the models' own sizes stand in."""
+        self._supply = supply
+        for node, (key, (side, axis)) in product(self._cells, COMPUTED_KEYS.items()):
+            self.graph.publish(node.name, key, partial(self._computed, node, side, axis))
+        for node in self._cells:
+            self._connect_once(node)
+
+    def find(self, name: str, cells: Iterable[str], reader: Node[Any], key: str) -> Port:
+        """The tensor called `name` in one of `cells`. Raises SectionError, or UnknownError if a cell is at fault."""
+        cells = list(cells)
+        pieces = [self.pieces[cell] for cell in cells if cell in self.pieces]
+        holders = [piece for piece in pieces if name in piece.tensors]
+        if len(holders) > 1:
+            fix = f"name the cell too: {' or '.join(f'{piece.name},{name}' for piece in holders)}"
+            raise SectionError(key, f"several cells have a tensor {name}", fix=fix)
+        if holders:
+            _note_activation(holders[0], name, reader, key)
+            return Port(holders[0].name, name)
+        if len(pieces) < len(cells):
+            raise UnknownError
+        raise _no_tensor(name, pieces, key)
+
+    def piece(self, cell: str) -> Piece:
+        if cell not in self.pieces:
+            raise UnknownError
+        return self.pieces[cell]
+
+    def spec(self, port: Port) -> Spec:
+        return self.piece(port.cell).specs([port.tensor])[port.tensor]
+
+    def _computed(self, node: Node[Any], side: str, axis: int) -> int:
+        self._connect_once(node)
+        piece = self.pieces.get(node.name)
+        if piece is None:
+            raise RecipeError(*self.problems or [node.problem("", "this cell's size is borrowed by a cell before it")])
+        shape = (
+            self.spec(Port(node.name, piece.outputs[0])) if side == "out" else next(iter(piece.inputs.values()))
+        ).shape
+        size = (*shape[:2], *[1] * (4 - len(shape)), *shape[2:])[axis]
+        if size is None:
+            raise RecipeError(
+                node.problem("", f"a size of this cell is borrowed, but it varies: {format_shape(shape)}")
+            )
+        return size
+
+    def _connect_once(self, node: Node[Any]) -> None:
+        if node.name in self._connected or node.role is not Role.CELL:
+            return
+        self._connected.add(node.name)
+        for name in node.inputs:
+            self._connect_once(self.graph.nodes[name])
+        try:
+            self._connect_cell(node)
+        except UnknownError:
+            return
+        except SectionError as error:
+            self.problems.append(node.locate(error))
+        except RecipeError as error:
+            self.problems += error.problems
+
+    def _connect_cell(self, node: Node[Any]) -> None:
+        cell = node.config
+        if not node.inputs:
+            raise UnknownError
+        if not isinstance(cell, OnnxCell):
+            (source,) = self._sources(node, [INPUT])
+            spec = self.spec(source) if isinstance(source, Port) else self._batched(source)
+            model = native_model(cell, node.name, spec)
+            self.pieces[node.name] = Piece(node, model, Stream({INPUT: spec}), {INPUT: spec})
+        piece = self.piece(node.name)
+        wanted = piece.stream.data_inputs
+        for (name, spec), source in zip(wanted.items(), self._sources(node, list(wanted)), strict=True):
+            if isinstance(source, Port):
+                self._wire(piece, name, spec, source)
+            elif self._supply:
+                self._feed(piece, name, spec, source, self._supply)
+
+    def _batched(self, index: int) -> Spec:
+        if self._supply is None:
+            raise UnknownError
+        spec = self._supply.specs[index]
+        return Spec((1, *spec.shape), spec.dtype)
+
+    def _sources(self, node: Node[Any], inputs: list[str]) -> list[Source]:
+        links = links_of(self.graph, node)
+        arrays = len(self._supply.specs) if self._supply else len(inputs)
+        if all(link.from_provider for link in links) and arrays > 1 and len(links) in (1, len(inputs)):
+            return self._arrays_for(inputs, arrays)
+        turns = iter(range(len(links)))
+        sources: list[Source] = []
+        for link in links:
+            sources += [min(next(turns), arrays - 1)] if link.from_provider else self._ports(node, link)
+        if len(sources) != len(inputs):
+            raise _wrong_count(node, inputs, sources)
+        return sources
+
+    def _arrays_for(self, inputs: list[str], arrays: int) -> list[Source]:
+        names = list(self.provider_inputs() or ())
+        if all(name in names[:arrays] for name in inputs):
+            return [names.index(name) for name in inputs]
+        if len(inputs) != arrays:
+            raise SectionError("Input", f"a stimulus has {arrays} arrays, but this cell takes {len(inputs)}")
+        return list(range(arrays))
+
+    def _ports(self, node: Node[Any], link: Link) -> list[Port]:
+        if not link.tensor:
+            return [Port(link.cell, name) for name in self.piece(link.cell).outputs]
+        return [self.find(link.tensor, [link.cell] if link.cell else models_before(self.graph, node), node, "Input")]
+
+    def _feed(self, piece: Piece, name: str, wanted: Spec, index: int, supply: Supply) -> None:
+        given = supply.specs[index]
+        shape = supply.shape_for(index, wanted.shape) if _ranked(piece, name) else None
+        if shape is None:
+            shape = self._regardless(piece, name, wanted, given.shape)
+        if shape is None:
+            raise RecipeError(supply.mismatch(index, piece.node, name, wanted.shape))
+        if not can_cast(given.dtype, wanted.dtype):
+            problem = f"the model's input {name} is {wanted.dtype}, but the stimuli are {given.dtype}"
+            fix = "export the model with a float input, or feed it integers from a tensor database"
+            raise SectionError("File", problem, fix=fix)
+        spec = Spec(shape, wanted.dtype)
+        if not piece.stream.framing:
+            piece.inputs[name] = spec
+        elif None in piece.inputs[name].shape:
+            piece.inputs[name] = _frame_of(piece, name, spec)
+        first = next((port for port, feed in self.feeds.items() if feed.index == index), None)
+        if first is None:
+            self.feeds[Port(piece.name, name)] = Feed(name, index, spec)
+        else:
+            piece.sources[name] = first
+
+    def _wire(self, piece: Piece, name: str, wanted: Spec, port: Port) -> None:
+        if piece.stream.framing:
+            raise SectionError("Input", "a streaming cell must read the provider", fix="write Input=sp")
+        given = self.spec(port)
+        shape = fit(given.shape[1:], wanted.shape, loose=True) or fit_whole(given.shape, wanted.shape)
+        if shape is None or not _ranked(piece, name):
+            shape = self._regardless(piece, name, wanted, given.shape[1:])
+        if shape is None or not can_cast(given.dtype, wanted.dtype):
+            source = self.pieces[port.cell].node
+            problem = f"{port.tensor} is {given}, but the model's input {name} takes {wanted}"
+            notes = [f"{port.tensor} comes from {source.origin('File' if source.given('File') else 'Type')}"]
+            raise SectionError("Input", problem, notes=notes, fix=_wiring_fix(given.shape, wanted.shape))
+        piece.inputs[name] = Spec(shape, wanted.dtype)
+        piece.sources[name] = port
+
+    def _regardless(self, piece: Piece, name: str, wanted: Spec, sample: Shape) -> Shape | None:
+        """The input's new shape, where the model declares none or the recipe overrules it."""
+        if _ranked(piece, name) and not (piece.node.config.ignore_input_size and not piece.stream.framing):
+            return None
+        shape = fit(sample, (None,) * len(wanted.shape), loose=True) or (1, *sample)
+        resize_input(piece.model, name, Spec(shape, wanted.dtype))
+        piece.resized = True
+        return shape
+
+
+def _ranked(piece: Piece, name: str) -> bool:
+    return any(value.name == name and has_rank(value) for value in piece.model.graph.input)
+
+
+def _frame_of(piece: Piece, name: str, recording: Spec) -> Spec:
+    """A frame's open sizes are the recording's."""
+    frame, framing = piece.inputs[name], piece.stream.framing
+    sizes = (recording.shape[0], *recording.shape[2:]) if framing and framing.stacked else recording.shape
+    return replace(frame, shape=tuple(own or size for own, size in zip(frame.shape, sizes, strict=True)))
+
+
+def _wiring_fix(given: Shape, wanted: Shape) -> str:
+    if len(given) == 4 and fit((given[1], given[3], given[2]), wanted):
+        return "the last two axes are swapped: switch this cell's Transpose key"
+    if sorted(map(str, given[1:])) == sorted(map(str, wanted[1:])) and given[1:] != wanted[1:]:
+        return "the axes are in another order: put a Type=Transpose cell between the two"
+    return f"name a tensor of {format_shape(wanted)}, as Input=CELL,TENSOR"
+
+
+def _wrong_count(node: Node[Any], inputs: list[str], sources: list[Source]) -> SectionError:
+    given = ", ".join(source.tensor if isinstance(source, Port) else "the stimulus" for source in sources)
+    if not isinstance(node.config, OnnxCell):
+        return SectionError("Input", f"this cell takes one tensor, not {given}", fix="name one, as Input=CELL,TENSOR")
+    problem = f"the model takes {len(inputs)} ({', '.join(inputs)}), but Input gives {len(sources)} ({given})"
+    fix = "give Input one item for each; an input that never changes goes in Constants, and carried state in State"
+    return SectionError("Input", f"wrong number of inputs: {problem}", fix=fix)
+
+
+def _no_tensor(name: str, pieces: list[Piece], key: str) -> SectionError:
+    outputs = [tensor for piece in pieces for tensor in piece.outputs]
+    notes = [f"the outputs of [{piece.name}] are: {', '.join(piece.outputs)}" for piece in pieces]
+    by_node = [node.output[0] for piece in pieces for node in piece.model.graph.node if node.name == name]
+    known = [*(tensor for piece in pieces for tensor in piece.tensors), *(piece.name for piece in pieces)]
+    fix = did_you_mean(name, outputs) or did_you_mean(name, known) or f"use {outputs[-1]}, or an inner tensor's name"
+    if by_node:
+        fix = f"{name} is a node; use its output, {by_node[0]}"
+    return SectionError(key, f"there is no tensor or cell called {name}", notes=notes, fix=fix)
+
+
+def _note_activation(piece: Piece, name: str, reader: Node[Any], key: str) -> None:
+    readers = [node for node in piece.model.graph.node if name in node.input]
+    if len(readers) == 1 and readers[0].op_type in _ACTIVATIONS and name not in piece.outputs:
+        after = f"N2D2 would read it after that; for this, name {readers[0].output[0]}"
+        _log.warning("%s: %s is read before its %s. %s", reader.place(key), name, readers[0].op_type, after)

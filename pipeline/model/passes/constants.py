@@ -1,0 +1,67 @@
+"""Evaluates the nodes whose results do not depend on the input."""
+
+import numpy as np
+import onnx_ir as ir
+
+from pipeline.ir.editing import Editor, attribute, is_op, name_of, required, subgraphs
+from pipeline.ir.extract import extract
+from pipeline.recipe.spec import Array
+from pipeline.runtime.session import Session
+from pipeline.support.errors import ModelError
+
+_NOT_CONSTANT = ("Bernoulli", "Dropout", "Multinomial", "DequantizeLinear")
+_GROWTH_ALLOWED = 4096  # Values. A large broadcast is cheaper to compute than to store.
+
+
+def fold(editor: Editor) -> None:
+    for node in editor.nodes():
+        if any(editor.is_visible(value) for value in node.outputs):
+            continue
+        results = _static_shape(node) if is_op(node, "Shape") else _evaluate(editor.model, node)
+        if results is not None:
+            _replace(editor, node, results)
+
+
+def compute_outputs(editor: Editor) -> None:
+    """Give each constant output a node, so that every output is either fed or computed."""
+    graph = editor.model.graph
+    for index, value in enumerate(list(graph.outputs)):
+        if value.is_initializer():
+            result = ir.Value(name=value.name, type=value.type, shape=value.shape)
+            value.name = editor.fresh(f"{value.name}/constant")
+            graph.append(ir.node("Identity", [value], outputs=[result]))
+            graph.outputs[index] = result
+
+
+def _static_shape(node: ir.Node) -> dict[str, Array] | None:
+    shape = required(node, 0).shape
+    if shape is None:
+        return None
+    sizes = list(shape)[attribute(node, "start", 0) : attribute(node, "end")]
+    known = all(isinstance(size, int) for size in sizes)
+    return {name_of(node.outputs[0]): np.array(sizes, np.int64)} if known else None
+
+
+def _evaluate(model: ir.Model, node: ir.Node) -> dict[str, Array] | None:
+    tensors = [value.const_value for value in node.inputs if value is not None]
+    if not tensors or any(tensor is None for tensor in tensors) or any(True for _ in subgraphs(node)):
+        return None
+    if node.domain or node.op_type in _NOT_CONSTANT or node.op_type.startswith("Random"):
+        return None
+    try:
+        results = Session(extract(model, [node], [v for v in node.outputs if v.name]), optimize=False).call({})
+    except ModelError:
+        return None  # It may sit in a branch that never runs; if not, the first inference reports it.
+    limit = sum(tensor.size for tensor in tensors if tensor is not None) + _GROWTH_ALLOWED
+    storable = all(isinstance(v, np.ndarray) and v.dtype != object and v.size <= limit for v in results.values())
+    return results if storable else None
+
+
+def _replace(editor: Editor, node: ir.Node, results: dict[str, Array]) -> None:
+    assert node.graph is not None
+    folded = {v: editor.initializer(node, name_of(v), results[name_of(v)]) for v in node.outputs if v.name}
+    for old, new in folded.items():
+        old.replace_all_uses_with(new)
+    node.graph.remove(node, safe=True)
+    for old, new in folded.items():
+        new.name = old.name

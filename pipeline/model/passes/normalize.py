@@ -1,0 +1,95 @@
+"""Brings any valid model to a recent opset, with plain initializers and unique names."""
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from pipeline.ir.editing import Editor, all_values, name_of, node_key
+from pipeline.model.passes.opsets import MINIMUM_OPSET, upgraded
+from pipeline.runtime.session import Session
+
+_LARGE_CONSTANT = 1024
+
+
+def normalized(original: onnx.ModelProto) -> ir.Model:
+    proto = onnx.ModelProto()
+    proto.CopyFrom(original)
+    proto.ir_version = max(proto.ir_version, 7)
+    _clear_stale_declarations(proto.graph)
+    model = ir.serde.deserialize_model(proto)
+    if model.functions:
+        common.InlinePass()(model)
+    model.graph.sort()
+    if model.opset_imports.get("", MINIMUM_OPSET) < MINIMUM_OPSET:
+        model = upgraded(ir.serde.serialize_model(model))
+    used = {""} | {node.domain for node in model.graph.all_nodes()}
+    for domain in set(model.opset_imports) - used:
+        del model.opset_imports[domain]
+    _make_names_unique(model)
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    return model
+
+
+def infer_shapes(model: ir.Model) -> ir.Model:
+    """Fill in the types and shapes that ONNX can infer. Large weights are left out of the copy that it is shown."""
+    large = [v for v in model.graph.initializers.values() if v.const_value and v.const_value.size > _LARGE_CONSTANT]
+    tensors = [value.const_value for value in large]
+    for value in large:
+        del model.graph.initializers[name_of(value)]
+    light = ir.serde.serialize_model(model)
+    for value, tensor in zip(large, tensors, strict=True):
+        assert tensor is not None
+        model.graph.register_initializer(value)
+        light.graph.input.append(onnx.helper.make_tensor_value_info(name_of(value), tensor.dtype, tensor.shape.numpy()))
+    inferred = ir.serde.deserialize_model(onnx.shape_inference.infer_shapes(light, data_prop=True))
+    found = {value.name: value for value in all_values(inferred)}
+    for value in (value for node in model.graph.all_nodes() for value in node.outputs if value.name):
+        match = found[value.name]
+        value.type = match.type or value.type
+        value.shape = value.shape if match.shape is None else match.shape
+    return model
+
+
+def ask_runtime_for_types(model: ir.Model) -> None:
+    """ONNX cannot infer past an operator that it does not define, but the runtime that implements it can."""
+    unknown = {name_of(v): v for node in model.graph for v in node.outputs if v.name and v.type is None}
+    if not unknown:
+        return
+    known = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
+    for name, text in Session(ir.serde.serialize_model(model), unknown, optimize=False).output_types().items():
+        if name in unknown and text in known:
+            unknown[name].dtype = known[text]
+
+
+def _clear_stale_declarations(graph: onnx.GraphProto) -> None:
+    """Drop weights listed as inputs, inner shapes that an edit may have outdated, and sizes written as -1."""
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in weights]
+    del graph.input[:]
+    graph.input.extend(inputs)
+    for value in graph.value_info:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    for value in (*graph.input, *graph.output):
+        for dimension in value.type.tensor_type.shape.dim:
+            # "?" is no name: two such sizes need not be equal.
+            if dimension.dim_value < 0 or dimension.dim_param == "?":
+                dimension.Clear()
+
+
+def _make_names_unique(model: ir.Model) -> None:
+    """Sibling subgraphs may reuse a tensor name, and ONNX Runtime refuses a repeated node name.
+
+    An unnamed node is named after its result. tract would do so later, when that name may be another node's.
+    """
+    editor = Editor(model)
+    owners: dict[str, ir.Value] = {}
+    for value in list(all_values(model)):
+        if value.name and owners.setdefault(value.name, value) is not value:
+            value.name = editor.fresh(value.name)
+    seen: set[str] = set()
+    # The user's names have the first claim.
+    for node in sorted(model.graph.all_nodes(), key=lambda node: not node.name):
+        name = node.name or node_key(node)
+        node.name = editor.fresh(name) if name in seen else name
+        seen.add(node.name)

@@ -1,0 +1,87 @@
+"""Converts a model to a later opset, mending what ONNX's converter gets wrong."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from pipeline.ir.editing import attribute, constant, is_op, operand, set_attributes
+from pipeline.ir.protos import graphs, opset
+from pipeline.recipe.spec import Array
+from pipeline.runtime.base import Tensors
+from pipeline.runtime.session import Session
+from pipeline.support.errors import ModelError
+
+MINIMUM_OPSET = 14  # Per-channel DequantizeLinear came with 13, and HardSwish with 14.
+_REPLACED = {"Upsample": "Resize", "Scatter": "ScatterElements"}
+_OLD_RESIZE = 10
+_SETTLED_OPSET = 13  # From here to the minimum, no operator changes its meaning.
+_TOLERATED_ERROR = 1e-3  # Of the output's power: far above what merging layers costs, even in float16.
+_NEGLIGIBLE_POWER = 1e-9
+
+
+def with_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
+    try:
+        converted = onnx.version_converter.convert_version(model, version)
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise ModelError(f"cannot convert the model to opset {version}: {reason}", fix=_export_at(version)) from error
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
+    converted.ir_version = max(model.ir_version, needed)
+    return converted
+
+
+def upgraded(old: onnx.ModelProto) -> ir.Model:
+    """A model of an opset before the minimum, at the minimum."""
+    model = ir.serde.deserialize_model(with_opset(old, MINIMUM_OPSET))
+    _restore_names(model, old)
+    return model
+
+
+def _restore_names(model: ir.Model, old: onnx.ModelProto) -> None:
+    """The converter renames the result of an operator that it replaces."""
+    for before, after in _REPLACED.items():
+        names = [node.output[0] for node in old.graph.node if node.op_type in (before, after)]
+        results = [node.outputs[0] for node in model.graph if is_op(node, after)]
+        for name, result in zip(names, results, strict=True) if len(names) == len(results) else ():
+            result.name = name
+
+
+def round_up_old_shrinks(model: ir.Model, original: onnx.ModelProto) -> None:
+    """Opset 10's nearest Resize rounds positions up where it shrinks. The converter has it round down."""
+    if opset(original) != _OLD_RESIZE:
+        return
+    for node in model.graph.all_nodes():
+        scales = constant(operand(node, 2)) if is_op(node, "Resize") else None
+        if scales is not None and attribute(node, "mode", "nearest") == "nearest" and np.all(scales <= 1):
+            set_attributes(node, nearest_mode="ceil")
+
+
+def require_same_function(original: onnx.ModelProto, prepared: onnx.ModelProto, sample: Tensors) -> None:
+    """Refuse a model whose conversion changed its results, which would otherwise pass for quantization error."""
+    if opset(original) >= _SETTLED_OPSET or _draws_random_numbers(original):
+        return
+    try:
+        expected, actual = (Session(model, optimize=False).run([sample])[0] for model in (original, prepared))
+    except ModelError:
+        return  # Calibration or scoring meets the same fault, and names the sample.
+    for name, values in expected.items():
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f" and _differs(values, actual[name]):
+            message = f"converting the model from opset {opset(original)} to {MINIMUM_OPSET} changes its output {name}"
+            raise ModelError(message, fix=_export_at(MINIMUM_OPSET))
+
+
+def _draws_random_numbers(model: onnx.ModelProto) -> bool:
+    return any(node.op_type.startswith(("Random", "Multinomial")) for each in graphs(model.graph) for node in each.node)
+
+
+def _differs(expected: Array, actual: Array) -> bool:
+    if expected.shape != actual.shape:
+        return True
+    finite = np.isfinite(expected)  # Calibration reports the others, with their cause.
+    signal = expected[finite].astype(np.float64)
+    error = signal - actual[finite]
+    return bool(error @ error > _TOLERATED_ERROR * (signal @ signal) + _NEGLIGIBLE_POWER)
+
+
+def _export_at(version: int) -> str:
+    return f"export the model again with opset {version} or later"

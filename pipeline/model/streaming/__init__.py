@@ -1,0 +1,1 @@
+"""Models that run along a recording, frame by frame."""

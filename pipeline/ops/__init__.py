@@ -1,0 +1,1 @@
+"""What Quantini knows about each ONNX operator, a module for each family."""

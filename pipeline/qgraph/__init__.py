@@ -1,0 +1,1 @@
+"""The quantized graph, which is the plan, and its storage."""

@@ -1,0 +1,156 @@
+"""Writes a plan as a standard ONNX model, with QuantizeLinear and DequantizeLinear around float operators."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from pipeline.ir.editing import Editor, attribute, for_shipping, is_op, name_of, node_key, remove_unused, required
+from pipeline.model.passes.opsets import with_opset
+from pipeline.ops.linear import Linear
+from pipeline.qgraph.plan import DOMAIN, SAFE_BITS, Encoding, Layer, Plan, Weights
+from pipeline.recipe.spec import Array
+
+_WIDE_OPSET = 21  # The first with 16-bit and 4-bit quantization.
+
+
+def to_qdq(plan: Plan) -> onnx.ModelProto:
+    """Each tensor's name stays on the value that its readers see."""
+    return qdq_model(
+        plan.model, plan.activations, plan.layers, saturation_safe=plan.saturation_safe, integer_io=plan.integer_io
+    )
+
+
+def stand_in(plan: Plan, *, host_kernels: bool = False) -> onnx.ModelProto:
+    """The same numbers, for scoring: it takes and gives floats, and only with `host_kernels` can its sums saturate."""
+    return to_qdq(replace(plan, integer_io=False, saturation_safe=plan.saturation_safe or not host_kernels))
+
+
+def qdq_model(
+    graph: onnx.ModelProto,
+    activations: Mapping[str, Encoding],
+    layers: Mapping[str, Layer],
+    *,
+    saturation_safe: bool = True,
+    integer_io: bool = False,
+) -> onnx.ModelProto:
+    """Encodings and layers that `graph` does not hold are ignored, so it may be a part of the plan's model."""
+    model = _in_standard_operators(graph, activations, layers)
+    editor = Editor(model)
+    for node in editor.nodes():
+        if layer := layers.get(node_key(node)):
+            source = activations.get(name_of(required(node, 0)))
+            _write_layer(editor, node, layer, source, saturation_safe)
+    for value in (*model.graph.inputs, *(value for node in list(model.graph) for value in node.outputs)):
+        if encoding := activations.get(name_of(value)):
+            _write_activation(editor, value, encoding, integer_io)
+    _keep_pools_unfused(editor)
+    remove_unused(model, list(activations))
+    return for_shipping(model)
+
+
+def _keep_pools_unfused(editor: Editor) -> None:
+    """ONNX Runtime's integer AveragePool refuses dilations, and divides an overhanging window by its whole size.
+
+    A Sum of one term changes no value, but keeps the runtime from choosing that kernel.
+    """
+    for node in editor.nodes("AveragePool"):
+        overhangs = attribute(node, "ceil_mode", 0) and attribute(node, "count_include_pad", 0)
+        if (overhangs or "dilations" in node.attributes) and is_op(required(node, 0).producer(), "DequantizeLinear"):
+            node.replace_input_with(0, editor.insert(node, "Sum", [required(node, 0)], f"{node_key(node)}/unfused"))
+
+
+def _in_standard_operators(
+    graph: onnx.ModelProto, activations: Mapping[str, Encoding], layers: Mapping[str, Layer]
+) -> ir.Model:
+    model = ir.serde.deserialize_model(graph)
+    _expand_splits(Editor(model))
+    unusual = any(each.bits > 8 for each in activations.values()) or any(
+        weights.bits <= 4 for layer in layers.values() for weights in layer.weights.values()
+    )
+    if not unusual or model.opset_imports[""] >= _WIDE_OPSET:
+        return model
+    converted = with_opset(ir.serde.serialize_model(model), _WIDE_OPSET)
+    del converted.graph.output[:]  # The converter rewrites the declared shapes with inferred ones.
+    converted.graph.output.extend(graph.graph.output)
+    return ir.serde.deserialize_model(converted)
+
+
+def _write_layer(editor: Editor, node: ir.Node, layer: Layer, source: Encoding | None, saturation_safe: bool) -> None:
+    linear = Linear.of(node)
+    at_risk = saturation_safe and source is not None and source.bits == 8 and not (linear and linear.is_depthwise)
+    for index, weights in layer.weights.items():
+        codes, zero = _stored(weights, unsigned=at_risk and weights.bits > SAFE_BITS)
+        _dequantize_constant(editor, node, index, codes, weights.scale, zero, weights.axis)
+    if layer.bias is not None and source is not None:
+        scale = np.float32(source.scale) * layer.weights[1].scale
+        scale = np.tile(scale, len(layer.bias) // scale.size) if scale.ndim else np.asarray(scale)
+        _dequantize_constant(editor, node, 2, layer.bias, scale, None, 0)
+
+
+def _stored(weights: Weights, *, unsigned: bool) -> tuple[Array, Array]:
+    """Codes and zero points. Kernels for uint8 weights widen before they add, so all 8 bits are safe there."""
+    if unsigned:
+        return (weights.values.astype(np.int16) + 128).astype(np.uint8), np.full(weights.scale.shape, 128, np.uint8)
+    dtype = ir.DataType.INT4.numpy() if weights.bits <= 4 else np.dtype(np.int8)
+    return weights.values.astype(dtype), np.zeros(weights.scale.shape, dtype)
+
+
+def _dequantize_constant(
+    editor: Editor, node: ir.Node, index: int, codes: Array, scale: Array, zero: Array | None, axis: int
+) -> None:
+    name = f"{node_key(node)}/{index}"
+    parts = {"q": codes, "s": scale} | ({} if zero is None else {"z": zero})
+    inputs = [editor.initializer(node, f"{name}{part}", values) for part, values in parts.items()]
+    result = editor.insert(node, "DequantizeLinear", inputs, name, {"axis": axis} if scale.ndim else None)
+    node.replace_input_with(index, result)
+
+
+def _write_activation(editor: Editor, value: ir.Value, encoding: Encoding, integer_io: bool) -> None:
+    graph, name, producer = editor.model.graph, name_of(value), value.producer()
+    uses = list(value.uses())
+    anchor = producer or graph[0]
+    scale = editor.initializer(anchor, f"{name}/s", np.array(encoding.scale, np.float32))
+    zero = editor.initializer(anchor, f"{name}/z", np.array(encoding.zero_point, encoding.dtype))
+    codes, result = ir.Value(name=editor.fresh(f"{name}/q")), ir.Value(name=editor.fresh(f"{name}/f"))
+    nodes = [ir.node("QuantizeLinear", [value, scale, zero], outputs=[codes], name=codes.name)]
+    if integer_io and producer is None:
+        nodes, codes, value.type = [], value, zero.type
+    nodes.append(ir.node("DequantizeLinear", [codes, scale, zero], outputs=[result], name=result.name))
+    (graph.insert_after if producer else graph.insert_before)(anchor, nodes)
+    for use in uses:
+        use.node.replace_input_with(use.idx, result)
+    if producer is None:
+        return
+    heir = codes if integer_io and value.is_graph_output() else result
+    value.name, heir.name = heir.name, name
+    for index in [index for index, output in enumerate(graph.outputs) if output is value]:
+        heir.shape, heir.type = value.shape, zero.type if heir is codes else value.type
+        graph.outputs[index] = heir
+
+
+def _expand_splits(editor: Editor) -> None:
+    """Spell each SplitInput in standard operators."""
+    for node in editor.nodes():
+        if node.domain == DOMAIN:
+            _expand(editor, node)
+    editor.model.opset_imports.pop(DOMAIN, None)
+
+
+def _expand(editor: Editor, node: ir.Node) -> None:
+    name, source = node_key(node), required(node, 0)
+    step, low, high, gain = (
+        editor.initializer(node, f"{name}/{key}", np.array(attribute(node, key), np.float32))
+        for key in ("step", "low", "high", "gain")
+    )
+
+    def op(op_type: str, *inputs: ir.Value) -> ir.Value:
+        return editor.insert(node, op_type, inputs, f"{name}/{op_type}")
+
+    coarse = op("Mul", op("Clip", op("Round", op("Div", source, step)), low, high), step)
+    residual = op("Mul", op("Sub", source, coarse), gain)
+    both = editor.insert(node, "Concat", [coarse, residual], name, {"axis": attribute(node, "axis")}).producer()
+    assert both is not None
+    editor.absorb(both, node)

@@ -1,0 +1,1 @@
+"""Mixed precision: what is promoted above 8 bits, and why."""

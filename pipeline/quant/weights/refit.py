@@ -1,0 +1,177 @@
+"""Quantizes the layers in order, fitting each to turn its already quantized input into the float model's output.
+
+Two copies of the live activations, float and quantized, advance one layer at a time, so the work is a few passes
+whatever the depth.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from pipeline.ir.editing import name_of, node_key
+from pipeline.ir.extract import extract, free_inputs
+from pipeline.ops.linear import Linear
+from pipeline.qgraph.plan import Encoding, Layer
+from pipeline.qgraph.qdq import qdq_model
+from pipeline.quant.calibration.chunks import Chunks
+from pipeline.quant.scheme import Scheme
+from pipeline.quant.weights.blocks import Blocks
+from pipeline.quant.weights.gptq import Problem, fit_layer
+from pipeline.quant.weights.moments import Piece, sum_moments
+from pipeline.quant.weights.nearest import integer_layer, layer_scales
+from pipeline.quant.weights.spool import TensorSpool
+from pipeline.recipe.spec import Array
+from pipeline.runtime.base import Tensors
+from pipeline.runtime.session import Session
+
+_GATHERED_VALUES = 6_000_000
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """A layer and the nodes up to the next one."""
+
+    layer: Linear | None
+    nodes: Sequence[ir.Node]
+    inputs: list[str]
+    outputs: list[ir.Value]
+    live: set[str]
+    """What later stages still need."""
+
+
+class _Stream:
+    """The live tensors of one copy of the model, for every chunk."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._spools: dict[str, TensorSpool] = {}
+        cleanup.callback(self.keep_only, set())
+
+    def read(self, names: Sequence[str], chunk: int) -> Tensors:
+        return {name: self._spools[name].get(chunk) for name in names}
+
+    def write(self, tensors: Tensors, chunk: int) -> None:
+        for name, values in tensors.items():
+            self._spools.setdefault(name, TensorSpool()).put(chunk, values)
+
+    def keep_only(self, names: set[str]) -> None:
+        for name in set(self._spools) - names:
+            self._spools.pop(name).close()
+
+
+def refit_layers(
+    model: ir.Model, activations: Mapping[str, Encoding], layers: Mapping[str, Layer], scheme: Scheme, chunks: Chunks
+) -> dict[str, Layer]:
+    """Better integers for `layers`, in the same formats."""
+    stages = _stages(model, layers)
+    with ExitStack() as cleanup:
+        refit = _Refit(model, activations, dict(layers), scheme, chunks, _Stream(cleanup), _Stream(cleanup))
+        for index, feeds in enumerate(chunks.map(chunks.feeds)):
+            refit.exact.write(feeds, index)
+            refit.rounded.write(feeds, index)
+        for stage in chunks.progress(stages, "Fitting layers", len(stages)):
+            refit.advance(stage)
+    return refit.layers
+
+
+@dataclass(frozen=True)
+class _Refit:
+    model: ir.Model
+    activations: Mapping[str, Encoding]
+    layers: dict[str, Layer]
+    scheme: Scheme
+    chunks: Chunks
+    exact: _Stream
+    rounded: _Stream
+
+    def advance(self, stage: _Stage) -> None:
+        if stage.layer:
+            self._fit(stage, stage.layer)
+        elif stage.outputs:
+            self._run(stage, self.exact, {}, {})
+        if stage.outputs:
+            self._run(stage, self.rounded, self.activations, self.layers)
+        self.exact.keep_only(stage.live)
+        self.rounded.keep_only(stage.live)
+
+    def _run(
+        self, stage: _Stage, stream: _Stream, activations: Mapping[str, Encoding], layers: Mapping[str, Layer]
+    ) -> None:
+        session = Session(qdq_model(extract(self.model, stage.nodes, stage.outputs), activations, layers))
+        for _ in self.chunks.map(lambda index: stream.write(session.call(stream.read(stage.inputs, index)), index)):
+            pass
+
+    def _fit(self, stage: _Stage, layer: Linear) -> None:
+        """Advance the float copy, and on the way gather what the layer should make of the quantized one."""
+        key, source = node_key(layer.node), name_of(layer.source)
+        exposed = dict.fromkeys([*stage.outputs, layer.node.outputs[0]])
+        session = Session(qdq_model(extract(self.model, stage.nodes, exposed), {}, {}))
+        encoding, matrix, bias = self.activations.get(source), layer.matrix(), layer.bias
+        groups, _, width = matrix.shape
+        blocks = Blocks.for_width(width)
+        wanted = max(_GATHERED_VALUES // (groups * width), 3 * width // blocks.count, 2048) // len(self.chunks) + 1
+
+        def gather(index: int) -> Piece | None:
+            results = session.call(self.exact.read(stage.inputs, index))
+            self.exact.write({name: values for name, values in results.items() if name in stage.live}, index)
+            values = self.rounded.read([source], index)[source]
+            if encoding and layer.source.producer() is None:
+                values = encoding.dequantize(encoding.quantize(values))
+            chosen = _spread(layer.positions(values.shape), wanted, index)
+            if chosen.size == 0:
+                return None
+            vectors = layer.columns(values, chosen)
+            errors = layer.results_at(results[key], chosen) - matrix @ vectors - bias.reshape(groups, -1, 1)
+            return Piece(self.chunks.is_held_back(index), *blocks.samples(vectors, errors))
+
+        moments, held_back = sum_moments(filter(None, self.chunks.map(gather)), self.chunks.jobs)
+        if moments is None:
+            return
+        bits = self.layers[key].weights[1].bits
+        problem = Problem(
+            matrix,
+            lambda target: layer_scales(layer, target, bias, encoding, self.scheme, bits),
+            bits,
+            has_bias=self.layers[key].bias is not None,
+            free_scales=self.scheme.per_channel and not self.scheme.power_of_two,
+        )
+        fit = blocks.joined(fit_layer(blocks.problem(problem), moments, held_back))
+        shifted = bias + fit.shift.reshape(-1)
+        self.layers[key] = integer_layer(layer, fit.codes, fit.scale, shifted, encoding, self.scheme, bits)
+
+
+def _spread(count: int, wanted: int, seed: int) -> Array:
+    """Up to `wanted` positions, one from each equal stretch."""
+    if count <= wanted:
+        return np.arange(count)
+    jitter = np.random.RandomState(seed).random_sample(wanted)  # This generator's stream is frozen across releases.
+    return ((np.arange(wanted) + jitter) * (count / wanted)).astype(np.int64)
+
+
+def _stages(model: ir.Model, layers: Mapping[str, Layer]) -> list[_Stage]:
+    runs: list[tuple[Linear | None, list[ir.Node]]] = [(None, [])]
+    for node in model.graph:
+        layer = Linear.of(node) if node_key(node) in layers else None
+        if layer:
+            runs.append((layer, []))
+        runs[-1][1].append(node)
+    stages: list[_Stage] = []
+    live: set[str] = set()
+    for layer, nodes in reversed(runs):
+        outputs = [value for node in nodes for value in node.outputs if value.name in live]
+        nodes = _needed(nodes, {*outputs, *(layer.node.outputs if layer else ())})
+        inputs = [name_of(value) for value in free_inputs(nodes) if value.const_value is None]
+        stages.insert(0, _Stage(layer, nodes, inputs, outputs, live))
+        live = (live - {value.name for value in outputs}) | set(inputs)
+    return stages
+
+
+def _needed(nodes: Sequence[ir.Node], results: set[ir.Value]) -> list[ir.Node]:
+    needed: list[ir.Node] = []
+    for node in reversed(nodes):
+        if results.intersection(node.outputs):
+            needed.insert(0, node)
+            results.update(free_inputs([node]))
+    return needed

@@ -1,0 +1,1 @@
+"""A recipe: its INI text, its sections, and the graph that they form."""

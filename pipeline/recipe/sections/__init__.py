@@ -1,0 +1,1 @@
+"""Section types, and how a section's text fills one."""

@@ -1,0 +1,123 @@
+"""Runs a model in ONNX Runtime."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipeline.runtime.base import Tensors
+from pipeline.support.errors import ModelError
+
+if TYPE_CHECKING:
+    import onnx
+
+_INTERNALS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:h|cc):\d+ [^(\n]*\([^)\n]*\)(?: const)? ")
+_LOAD_FIXES = {
+    "is not a registered function/op": "export the model with standard operators, or cut this one off with Ignore",
+    "Could not find an implementation": "export the model in float32, with a recent opset",
+    "ValidateOpsetForDomain": "export the model with an earlier opset, or upgrade onnxruntime",
+    "Unsupported model IR version": "export the model with an earlier IR version, or upgrade onnxruntime",
+}
+
+
+class InferenceError(ModelError):
+    """A model that loaded cannot run on what it was fed."""
+
+
+class Session:
+    """A default CPU session on one thread, so that results never depend on the number of cores.
+
+    Parallelism comes from calling it on several threads.
+    """
+
+    def __init__(
+        self, model: onnx.ModelProto | Path, probes: Iterable[str] = (), *, optimize: bool = True, threads: int = 1
+    ) -> None:
+        """`probes` are inner tensors to return beside the outputs."""
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        source = _with_probes(model, list(probes))
+        try:
+            self._session: Any = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # Its exceptions share no narrower base.
+            raise ModelError(f"ONNX Runtime cannot load the model: {_reason(error)}", fix=_load_fix(error)) from error
+        self.inputs: list[str] = [value.name for value in self._session.get_inputs()]
+        self.outputs: list[str] = [value.name for value in self._session.get_outputs()]
+        self._leading = {value.name: value.shape[0] for value in self._session.get_inputs() if value.shape}
+
+    def output_types(self) -> dict[str, str]:
+        """As ONNX writes them, such as `tensor(float)`."""
+        return {value.name: value.type for value in self._session.get_outputs()}
+
+    def call(self, feeds: Tensors) -> Tensors:
+        """One inference on tensors that already have the model's batch size."""
+        try:
+            values = self._session.run(None, {name: _as_fed(feeds[name]) for name in self.inputs})
+        except Exception as error:
+            raise InferenceError(f"ONNX Runtime cannot run the model: {_reason(error)}") from error
+        return dict(zip(self.outputs, values, strict=True))
+
+    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
+        size = self.fixed_batch(samples[0]) if samples else 1
+        if size == 1:
+            return [self.call(sample) for sample in samples]
+        results = []
+        for start in range(0, len(samples), size):
+            group = samples[start : start + size]
+            outputs = self.call(self.fill_batch(group))
+            results += [_sample_of(outputs, index, size) for index in range(len(group))]
+        return results
+
+    def fixed_batch(self, sample: Tensors) -> int:
+        """How many such samples one inference must be given."""
+        return max((self._leading[name] for name in self._batched(sample)), default=1)
+
+    def fill_batch(self, samples: Sequence[Tensors]) -> Tensors:
+        """Join samples into the model's fixed batch, repeating them where there are too few."""
+        size = self.fixed_batch(samples[0])
+        filled = [samples[index % len(samples)] for index in range(size)]
+        return samples[0] | {name: np.concatenate([s[name] for s in filled]) for name in self._batched(samples[0])}
+
+    def _batched(self, sample: Tensors) -> list[str]:
+        fixed = (name for name, size in self._leading.items() if isinstance(size, int) and size > 1)
+        return [name for name in fixed if sample[name].shape[:1] == (1,)]
+
+
+def _reason(error: Exception) -> str:
+    """Without the status code, and the C++ file and signature that it came from."""
+    return _INTERNALS.sub("", str(error)).strip()
+
+
+def _load_fix(error: Exception) -> str:
+    return next((fix for symptom, fix in _LOAD_FIXES.items() if symptom in str(error)), "")
+
+
+def _as_fed(value: Any) -> Any:
+    """Arithmetic on an array without axes gives a NumPy scalar, which the runtime refuses."""
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _sample_of(outputs: Tensors, index: int, size: int) -> Tensors:
+    return {name: v[index : index + 1] if v.shape[:1] == (size,) else v for name, v in outputs.items()}
+
+
+def _with_probes(model: onnx.ModelProto | Path, probes: list[str]) -> str | bytes:
+    if isinstance(model, Path) and not probes:
+        return str(model)
+    import onnx
+
+    model = onnx.load(model) if isinstance(model, Path) else model
+    present = {value.name for value in model.graph.output}
+    added = onnx.ModelProto()
+    added.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(probes) if name not in present)
+    # Joined protobuf messages merge, which spares a copy of the weights.
+    return bytes(model.SerializeToString() + added.SerializeToString())

@@ -1,0 +1,1 @@
+"""Running totals and confidence intervals that the Targets share."""

@@ -1,0 +1,1 @@
+"""Files that say what is true: label mappings, annotations and references."""
