@@ -21,7 +21,7 @@ from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.reference import run_program
 from pipeline.engine.tasks.latency import cpu_name
-from pipeline.qgraph.storage import load_plan
+from pipeline.qgraph.storage import load_plans
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ("sound1d", "kws_dscnn", "resnet8", "vww_mobilenet")
@@ -115,7 +115,7 @@ def litert(python, plan, sample):
 
 def row(case, arguments):
     run = exported(case, arguments)
-    plan = load_plan((run / "plan.zip").read_bytes())
+    plan = load_plans((run / "plan.zip").read_bytes()).of("c")
     (spec,) = plan.inputs.values()
     sample = np.fromfile(run / "c/test/input.f32", np.float32, np.prod(spec.shape)).reshape(spec.shape)
     timers = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from pipeline.check.recipe import check_recipe
+from pipeline.checks.recipe import check_recipe
 from pipeline.engine.options import Options
 from pipeline.engine.outputs.result import RunResult
 from pipeline.engine.run import run_recipe

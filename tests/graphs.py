@@ -5,7 +5,10 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from pipeline.backends.onnx.backend import INT8
 from pipeline.model.network import Network
+from pipeline.qgraph.build import build_plan
+from pipeline.qgraph.encoding import Assignment
 from pipeline.quant.quantize import quantize
 from pipeline.quant.request import Request
 from pipeline.quant.settings import Quantization
@@ -69,7 +72,17 @@ def network_of(model, samples, **fields):
 def request_for(model, samples, *, probes=(), request=None, **settings):
     feeds = Listed({"x": sample[None]} for sample in samples)
     network = network_of(model, samples, probes=probes)
-    return Request(network, feeds, quantization=Quantization(**settings), **request or {})
+    return Request(network, feeds, quantization=Quantization(**settings), **{"backend": INT8} | (request or {}))
+
+
+def plan_of(model, inputs=None, activations=None, layers=None, **rest):
+    return build_plan(model, Assignment(model, activations or {}, layers or {}), inputs or {}, **rest)
+
+
+def replanned(plan, **changes):
+    """The plan with another model, inputs, activations or layers."""
+    given = {name: getattr(plan, name) for name in ("model", "inputs", "activations", "layers", "saturation_safe")}
+    return plan_of(**given | changes)
 
 
 def quantized(model, samples, **settings):

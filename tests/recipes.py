@@ -8,7 +8,7 @@ import onnx
 import pytest
 import soundfile
 
-from pipeline.check.recipe import check_recipe, load_recipe
+from pipeline.checks.recipe import check_recipe, load_recipe
 from pipeline.cli.main import invoke
 from pipeline.support.errors import RecipeError
 

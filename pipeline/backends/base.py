@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from pipeline.data.transformation import Transformation
 from pipeline.model.network import Network
 from pipeline.model.streaming.stream import Framing
+from pipeline.qgraph.backend import Backend
 from pipeline.qgraph.plan import Plan
-from pipeline.quant.request import Capabilities
 from pipeline.quant.settings import Override, Quantization
 from pipeline.recipe.sections.registry import Role, Section
 from pipeline.recipe.spec import Spec
@@ -63,8 +63,9 @@ class Exporter(Section):
     SHIPS_SAMPLES: ClassVar[bool] = False
     SHIPS_LABELS: ClassVar[bool] = False
 
-    def capabilities(self) -> Capabilities:
-        return Capabilities()
+    def backend(self) -> Backend:
+        """What the quantizer may use in this export's plan."""
+        raise NotImplementedError
 
     def check(
         self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context

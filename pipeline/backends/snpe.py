@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 
 from pipeline.backends.float_model import ReadBack, channel_axis, read_back, rounded_float_model, save
-from pipeline.qgraph.plan import Encoding, Plan, Weights
+from pipeline.qgraph.encoding import Encoding, Weights
+from pipeline.qgraph.plan import NO_CLAMP, Plan
 from pipeline.runtime.base import Tensors
 
 
@@ -66,7 +67,7 @@ def load(folder: Path, probes: Sequence[str]) -> ReadBack:
 
 
 def _activation_grid(encoding: Encoding) -> _Grid:
-    lowest = encoding.codes[0]
+    lowest = encoding.limits[0]
     return _Grid(encoding.bits, (encoding.scale,), lowest - encoding.zero_point, lowest < 0 == encoding.zero_point)
 
 
@@ -77,7 +78,7 @@ def _readable_weights(model: onnx.ModelProto, weights: Mapping[str, Weights]) ->
         for node in model.graph.node
         for name in node.input
         if (each := weights.get(name))
-        and (each.scale.size == 1 or each.axis % each.values.ndim == channel_axis(node, each.values.ndim))
+        and (each.scale.size == 1 or each.axis % each.values.ndim == channel_axis(node.op_type, each.values.ndim))
     }
 
 
@@ -88,13 +89,11 @@ def _weight_grid(weights: Weights) -> _Grid:
 
 def _float_tensors(plan: Plan) -> list[str]:
     """Computed float tensors, but for those between a node and the activation function fused to it."""
-    graph = onnx.shape_inference.infer_shapes(plan.model).graph
-    values = (*graph.input, *graph.value_info, *graph.output)
-    floats = {value.name for value in values if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
-    fused = {
-        node.input[0] for node in graph.node if node.op_type in {"Relu", "Clip"} and node.output[0] in plan.activations
-    }
-    return sorted(floats - fused - set(plan.activations) - {tensor.name for tensor in graph.initializer})
+    floats = {name for name, edge in plan.edges.items() if edge.dtype == "float32" and not edge.encoding}
+    for node in plan.nodes:
+        rounded_at_once = node.clamp != NO_CLAMP and node.outputs[0] in plan.activations
+        floats.update(node.inner[: -1 if rounded_at_once else None])
+    return sorted(floats)
 
 
 def _by_name(grids: Mapping[str, _Grid]) -> dict[str, list[dict[str, Any]]]:

@@ -9,11 +9,11 @@ import onnx
 from onnx import numpy_helper
 
 from pipeline.backends.float_model import ReadBack, channel_axis, read_back, rounded_float_model, save
-from pipeline.qgraph.plan import Encoding, Plan
+from pipeline.ops import layers
+from pipeline.qgraph.encoding import Encoding
+from pipeline.qgraph.plan import Plan
 from pipeline.recipe.spec import Array
 from pipeline.support.errors import ModelError
-
-_WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 
 
 def write(plan: Plan, folder: Path, header: str) -> None:
@@ -42,9 +42,9 @@ def _weight_scales(graph: onnx.GraphProto, encoded: set[str]) -> dict[str, Array
     constants = {tensor.name: tensor for tensor in graph.initializer}
     scales = {}
     for node in graph.node:
-        if node.op_type in _WEIGHTED and node.input[0] in encoded and node.input[1] in constants:
+        if node.op_type in layers.ENTRIES and node.input[0] in encoded and node.input[1] in constants:
             values = numpy_helper.to_array(constants[node.input[1]])
-            channels = np.moveaxis(values, channel_axis(node, values.ndim), 0)
+            channels = np.moveaxis(values, channel_axis(node.op_type, values.ndim), 0)
             largest = np.abs(channels).reshape(len(channels), -1).max(axis=1)
             scales[node.input[1]] = np.where(largest > 0, largest / 127, 1).astype(np.float32)
     return scales

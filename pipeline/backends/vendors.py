@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, TypeAlias
@@ -10,9 +11,10 @@ import numpy as np
 from pydantic import Field
 
 from pipeline.backends.base import Assessment, Context, Exporter
+from pipeline.backends.onnx.backend import INT8
 from pipeline.model.network import Network
-from pipeline.qgraph.plan import Plan
-from pipeline.quant.request import Capabilities
+from pipeline.qgraph.backend import ANY_PRECISION, Backend, Compute, Form, Kernels
+from pipeline.qgraph.plan import SPLIT_INPUT, Plan
 from pipeline.quant.settings import Override, Precision, Profile, Quantization
 from pipeline.recipe.sections.registry import section
 from pipeline.runtime.base import Runner, Tensors
@@ -30,14 +32,17 @@ class HandOff(Exporter):
     NEEDS: ClassVar[tuple[Profile, ...]] = ()
     REFUSES: ClassVar[tuple[Profile, ...]] = (Profile.INTEGER_IO,)
 
-    def capabilities(self) -> Capabilities:
-        return Capabilities(int16_activations=Profile.INT16_ACTIVATIONS not in self.REFUSES, split_input=False)
+    def backend(self) -> Backend:
+        product = replace(ANY_PRECISION, forms=(Form.FLOAT_RESULT,))
+        recurrent = {name: INT8.kernels(name) for name in ("GRU", "LSTM", "RNN")}
+        found = Backend({"Gemm": product, "MatMul": product, SPLIT_INPUT: Kernels(), **recurrent}, ANY_PRECISION)
+        return found.without(Compute.INT16) if Profile.INT16_ACTIVATIONS in self.REFUSES else found
 
     def check(
         self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
     ) -> list[SectionError]:
         errors = self._check_profile(quantization.profile)
-        if not self.capabilities().int16_activations and any(o.precision is Precision.INT16 for o in overrides):
+        if Profile.INT16_ACTIVATIONS in self.REFUSES and any(o.precision is Precision.INT16 for o in overrides):
             message = f"{self.TYPE} has no 16-bit activations, and an override asks for them"
             errors.append(SectionError("Type", message, fix="set that section's Precision to Float or Int8"))
         nodes = network.model.graph.node
@@ -140,12 +145,12 @@ class NcnnExport(HandOff):
         self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
     ) -> list[SectionError]:
         from pipeline.backends.ncnn.convert import convert
-        from pipeline.quant.quantize import outline
+        from pipeline.quant.preflight import outline
 
         if errors := super().check(network, quantization, overrides, context):
             return errors
         try:
-            convert(outline(network, quantization, overrides, self.capabilities()))
+            convert(outline(network, quantization, overrides, self.backend()))
         except ModelError as error:
             return [SectionError("Type", problem.message, fix=problem.fix) for problem in error.problems]
         if not find_spec("ncnn"):

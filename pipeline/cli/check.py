@@ -23,7 +23,7 @@ def command(
     recipe: Path, overrides: dict[str, str], dot: Path | None, plugins: tuple[Path, ...], allow_commands: bool
 ) -> None:
     """Show each step's size from the files to the Targets, or every fault at once. It reads headers only."""
-    from pipeline.check.recipe import check_recipe, check_stimuli, is_data_only, load_recipe
+    from pipeline.checks.recipe import check_recipe, check_stimuli, is_data_only, load_recipe
     from pipeline.report.check import render_check, render_data_check
     from pipeline.report.dot import is_untouched, render_dot
 

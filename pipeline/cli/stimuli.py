@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from pipeline.check.recipe import Recipe, check_stimuli, load_recipe
+from pipeline.checks.recipe import Recipe, check_stimuli, load_recipe
 from pipeline.cli.console import show_progress
 from pipeline.cli.options import debug_option, plugin_option, recipe_argument, set_option
 from pipeline.data.items import Split

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pipeline.check.checked import Checked
+from pipeline.checks.checked import Checked
 from pipeline.engine.digest import digest
 from pipeline.engine.scheduler import Scheduler
 from pipeline.engine.tasks.samples import Deferred, SampleSet

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from pipeline.check.checked import Checked
-from pipeline.check.recipe import check_recipe
+from pipeline.checks.checked import Checked
+from pipeline.checks.recipe import check_recipe
 from pipeline.engine.job import Job
 from pipeline.engine.outputs.record import model_files
 from pipeline.engine.outputs.result import FLOAT

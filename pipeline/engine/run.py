@@ -27,7 +27,7 @@ from pipeline.engine.scheduler import Product, Scheduler
 from pipeline.engine.tasks.exhibits import exhibits
 from pipeline.engine.tasks.exporting import Export
 from pipeline.engine.tasks.measuring import measure_all
-from pipeline.engine.tasks.planning import Planning
+from pipeline.engine.tasks.planning import Plannings
 from pipeline.recipe.load import Recipe
 from pipeline.support.cache import Cache
 from pipeline.support.errors import DataError, QuantiniError
@@ -64,15 +64,17 @@ def run_recipe(recipe: Recipe, options: Options) -> RunResult:
 
 
 def _export_and_measure(job: Job, staging: Staging, timing: Timing) -> tuple[RunResult, Manifest]:
-    planning = Planning(job)
-    planning.store(staging)
+    plannings = Plannings(job)
+    plannings.store(staging)
     with ExitStack() as loaded:
         with writing_to(staging.path.parent):
-            exports = {name: Export(name, job, planning, staging.path, loaded) for name in job.checked.exports}
+            exports = {
+                name: Export(name, job, plannings.of(name), staging.path, loaded) for name in job.checked.exports
+            }
             for export in job.scheduler.progress(exports.values(), "Exporting", len(exports)):
                 export.write()
         manifest = manifest_of(job, staging.hashes())
-        return measure_all(job, planning, exports, staging.path, timing), manifest
+        return measure_all(job, plannings, exports, staging.path, timing), manifest
 
 
 def _scheduler(recipe: Recipe, options: Options, cleanup: ExitStack) -> Scheduler:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.check.faults import silenced
-from pipeline.check.recipe import check_recipe
+from pipeline.checks.faults import silenced
+from pipeline.checks.recipe import check_recipe
 from pipeline.data.collect import Dataset, collect
 from pipeline.data.items import Kind
 from pipeline.init.audio import audio_candidates, common_rate, streaming_candidate

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from pipeline.recipe.spec import Array
 
 _ORIGINS = "quantini.origins"
+_PLAIN = {ir.AttributeType[f"{kind}{many}"] for kind in ("INT", "FLOAT", "STRING") for many in ("", "S")}
 
 
 def constant(value: ir.Value | None) -> Array | None:
@@ -32,6 +33,12 @@ def required(node: ir.Node, index: int) -> ir.Value:
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     found = node.attributes.get(name)
     return default if found is None else found.value
+
+
+def attributes_of(node: ir.Node) -> dict[str, Any]:
+    """Those that hold numbers, text or a tensor."""
+    plain = {name: each.value for name, each in node.attributes.items() if each.type in _PLAIN}
+    return plain | {n: a.value.numpy() for n, a in node.attributes.items() if a.type == ir.AttributeType.TENSOR}
 
 
 def set_attributes(node: ir.Node, **values: Any) -> None:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.ir.editing import Editor, attribute, constant, operand, rank, required
-from pipeline.ops.operators import Kind, operator
+from pipeline.ir.editing import Editor, attribute, attributes_of, constant, operand, rank, required
+from pipeline.ops.base import Kind
+from pipeline.ops.table import operator
+from pipeline.ops.windows import sliding_window
 from pipeline.recipe.spec import Array
 
 
@@ -177,19 +179,9 @@ class Convolution(Dense):
 
     def _tap_indices(self, sizes: tuple[int, ...]) -> list[Array]:
         """For each spatial axis, the input index that each tap reads at each output index."""
-        count = len(sizes)
-        strides, dilations = (attribute(self.node, name, [1] * count) for name in ("strides", "dilations"))
-        pads, automatic = attribute(self.node, "pads", [0] * 2 * count), attribute(self.node, "auto_pad", "")
-        indices = []
-        for axis, (size, taps) in enumerate(zip(sizes, self.shape[2:], strict=True)):
-            span, stride = (taps - 1) * dilations[axis] + 1, strides[axis]
-            before, total = pads[axis], pads[axis] + pads[axis + count]
-            if automatic.startswith("SAME"):
-                total = max((-(-size // stride) - 1) * stride + span - size, 0)
-                before = (total + (automatic == "SAME_LOWER")) // 2
-            starts = np.arange(0, size + total - span + 1, stride) - before
-            indices.append(np.arange(0, span, dilations[axis])[:, None] + starts)
-        return indices
+        window = sliding_window(attributes_of(self.node), self.shape[2:], sizes)
+        axes = zip(window.kernel, window.dilations, window.size, window.strides, window.before, strict=True)
+        return [np.arange(taps)[:, None] * gap + np.arange(count) * step - pad for taps, gap, count, step, pad in axes]
 
 
 class TransposedConvolution(Linear):

@@ -1,20 +1,23 @@
-"""The plan: everything that quantization decided, as plain data for exporters to read."""
+"""The plan: a graph of fused operators, each with its precision. Exporters translate it and decide nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
 
-import numpy as np
-
+from pipeline.ops.base import OPEN, Attributes
+from pipeline.ops.windows import Sizes, Window
+from pipeline.qgraph.backend import Compute
+from pipeline.qgraph.encoding import Encoding, Layer
 from pipeline.recipe.spec import Array, Spec
 
 if TYPE_CHECKING:
     import onnx
 
-SAFE_BITS = 7
-"""Two uint8 x int7 products cannot pass 16 bits, where x86 without VNNI saturates."""
+Clamp: TypeAlias = tuple[float, float]
+NO_CLAMP: Clamp = OPEN
 
 DOMAIN = "quantini"
 SPLIT_INPUT = "SplitInput"
@@ -27,65 +30,50 @@ With the attributes `axis`, `step`, `low`, `high` and `gain`, and in float32:
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """How a tensor is held in integers: `real = (code - zero_point) * scale`, rounding half to even."""
+class Edge:
+    """A tensor that is fed or computed."""
 
     dtype: str
-    """uint8, int8, uint16 or int16."""
-    scale: float
-    """Positive, and exactly a float32."""
-    zero_point: int
-
-    @property
-    def bits(self) -> int:
-        return np.dtype(self.dtype).itemsize * 8
-
-    @property
-    def codes(self) -> tuple[int, int]:
-        limits = np.iinfo(self.dtype)
-        return int(limits.min), int(limits.max)
-
-    @property
-    def range(self) -> tuple[float, float]:
-        low, high = self.codes
-        return (low - self.zero_point) * self.scale, (high - self.zero_point) * self.scale
-
-    def quantize(self, values: Array) -> Array:
-        codes: Array = np.clip(np.rint(values / np.float32(self.scale)) + self.zero_point, *self.codes)
-        return codes.astype(self.dtype)
-
-    def dequantize(self, codes: Array) -> Array:
-        return (codes.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale)
+    """Its type in the float model; empty if unknown."""
+    shape: Sizes | None = None
+    """For inputs of the plan's sizes. None where one of those is open, or where it depends on values."""
+    encoding: Encoding | None = None
+    """None if it is not quantized, or lies within a chain of pointwise operators that is rounded only at its ends."""
+    values: Array | None = None
+    """Where they are known in advance, as those of shape arithmetic are."""
 
 
 @dataclass(frozen=True)
-class Weights:
-    """A symmetric integer constant: `real = values * scale`, with one scale for each index of `axis`."""
+class Node:
+    """An ONNX operator, with the bias and the Relu or Clip that follow it. A Gemm has transB=1 and alpha=beta=1."""
 
-    values: Array
-    """int8, in the shape that the ONNX operator takes."""
-    scale: Array
-    """float32: a vector, or a scalar where the whole tensor has one scale."""
-    axis: int
-    bits: int = 8
-    """The values lie within this many signed bits."""
+    name: str
+    operator: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    precision: Compute
+    attributes: Attributes = field(default_factory=dict)
+    domain: str = ""
+    window: Window | None = None
+    """For a convolution or a pool whose input's size is known."""
+    layer: Layer | None = None
+    addend: Array | None = None
+    """A float bias along the last axis, for an operator that takes none itself."""
+    clamp: Clamp = NO_CLAMP
+    state: Encoding | None = None
+    """Of an integer recurrent layer's hidden state."""
+    inner: tuple[str, ...] = ()
+    """The tensors of the float model that fusion took in, in order."""
+    body: tuple[Node, ...] = ()
+    """The nodes of its subgraphs."""
 
-    def dequantize(self) -> Array:
-        shape = [-1 if axis == self.axis else 1 for axis in range(self.values.ndim)]
-        return self.values.astype(np.float32) * self.scale.reshape(shape)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "precision", Compute(self.precision))  # It is stored as its text.
 
-
-@dataclass(frozen=True)
-class Layer:
-    """A node's integer parameters."""
-
-    weights: Mapping[int, Weights]
-    """By the node's input index: 1 for convolutions and matrix products, 1 and 2 for GRU and LSTM, 0 for Gather."""
-    bias: Array | None = None
-    """int32 for each output channel, in steps of input scale x weight scale. It replaces the node's input 2.
-
-    None where the node has no bias, or where its input is float and the graph's float bias stands.
-    """
+    @property
+    def key(self) -> str:
+        """The first result of the operator itself, in the float model."""
+        return next(filter(None, (*self.inner, *self.outputs)), "")
 
 
 @dataclass(frozen=True)
@@ -93,17 +81,11 @@ class Plan:
     source: onnx.ModelProto
     """The prepared float model. Its tensors mean what the user's do; float exports start from it."""
     model: onnx.ModelProto
-    """`source` after equalization and input splitting: the float graph that the integers below describe.
-
-    Every constant is an initializer. A Gemm has transB=1 and alpha=beta=1. Relu and Clip nodes stay in the graph,
-    with no encoding on the tensor between them and the node that they are fused to.
-    """
+    """`source` after equalization and input splitting. It holds the constants, and ONNX-based formats ship it."""
     inputs: Mapping[str, Spec]
     """Each input's spec for one sample, batch axis included."""
-    activations: Mapping[str, Encoding] = field(default_factory=dict)
-    """Tensors held in integers. Any other is float, or lives inside a fused unit."""
-    layers: Mapping[str, Layer] = field(default_factory=dict)
-    """By the name of the node's first named output, in subgraphs too."""
+    nodes: tuple[Node, ...]
+    edges: Mapping[str, Edge]
     state: Mapping[str, str] = field(default_factory=dict)
     """Each state input and the output that feeds it. Where both have an encoding, it is the same."""
     constants: Mapping[str, Array] = field(default_factory=dict)
@@ -111,10 +93,35 @@ class Plan:
     keep_float32: tuple[str, ...] = ()
     """In a Float16 export, the nodes of `source` that stay float32, by first named output."""
     integer_io: bool = False
-    """Whether exports take and return the codes of encoded inputs and outputs, not floats."""
+    """Whether exports take and return quantized inputs and outputs, not floats."""
     saturation_safe: bool = True
     """Whether exports must avoid uint8 x int8 kernels whose pair sums can pass 16 bits."""
 
     @property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self.model.graph.output]
+
+    @cached_property
+    def activations(self) -> dict[str, Encoding]:
+        return {name: edge.encoding for name, edge in self.edges.items() if edge.encoding}
+
+    @cached_property
+    def layers(self) -> dict[str, Layer]:
+        return {node.key: node.layer for node in walk(self.nodes) if node.layer}
+
+    @property
     def splits_an_input(self) -> bool:
-        return any(node.domain == DOMAIN for node in self.model.graph.node)
+        return any(node.domain == DOMAIN for node in self.nodes)
+
+    def known(self) -> dict[str, Array]:
+        """Every tensor whose values are known in advance."""
+        from onnx.numpy_helper import to_array
+
+        stored = {tensor.name: to_array(tensor) for tensor in self.model.graph.initializer}
+        return stored | {name: edge.values for name, edge in self.edges.items() if edge.values is not None}
+
+
+def walk(nodes: tuple[Node, ...]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        yield from walk(node.body)

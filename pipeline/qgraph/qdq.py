@@ -1,7 +1,6 @@
 """Writes a plan as a standard ONNX model, with QuantizeLinear and DequantizeLinear around float operators."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,7 +9,8 @@ import onnx_ir as ir
 from pipeline.ir.editing import Editor, attribute, for_shipping, is_op, name_of, node_key, remove_unused, required
 from pipeline.model.passes.opsets import with_opset
 from pipeline.ops.linear import Linear
-from pipeline.qgraph.plan import DOMAIN, SAFE_BITS, Encoding, Layer, Plan, Weights
+from pipeline.qgraph.encoding import SAFE_BITS, Encoding, Layer, Weights
+from pipeline.qgraph.plan import DOMAIN, Plan
 from pipeline.recipe.spec import Array
 
 _WIDE_OPSET = 21  # The first with 16-bit and 4-bit quantization.
@@ -23,9 +23,9 @@ def to_qdq(plan: Plan) -> onnx.ModelProto:
     )
 
 
-def stand_in(plan: Plan, *, host_kernels: bool = False) -> onnx.ModelProto:
-    """The same numbers, for scoring: it takes and gives floats, and only with `host_kernels` can its sums saturate."""
-    return to_qdq(replace(plan, integer_io=False, saturation_safe=plan.saturation_safe or not host_kernels))
+def stand_in(plan: Plan) -> onnx.ModelProto:
+    """The same numbers, for scoring: it takes and gives floats, and its sums cannot saturate."""
+    return qdq_model(plan.model, plan.activations, plan.layers)
 
 
 def qdq_model(
@@ -82,8 +82,8 @@ def _write_layer(editor: Editor, node: ir.Node, layer: Layer, source: Encoding |
     linear = Linear.of(node)
     at_risk = saturation_safe and source is not None and source.bits == 8 and not (linear and linear.is_depthwise)
     for index, weights in layer.weights.items():
-        codes, zero = _stored(weights, unsigned=at_risk and weights.bits > SAFE_BITS)
-        _dequantize_constant(editor, node, index, codes, weights.scale, zero, weights.axis)
+        quantized, zero = _stored(weights, unsigned=at_risk and weights.bits > SAFE_BITS)
+        _dequantize_constant(editor, node, index, quantized, weights.scale, zero, weights.axis)
     if layer.bias is not None and source is not None:
         scale = np.float32(source.scale) * layer.weights[1].scale
         scale = np.tile(scale, len(layer.bias) // scale.size) if scale.ndim else np.asarray(scale)
@@ -91,7 +91,7 @@ def _write_layer(editor: Editor, node: ir.Node, layer: Layer, source: Encoding |
 
 
 def _stored(weights: Weights, *, unsigned: bool) -> tuple[Array, Array]:
-    """Codes and zero points. Kernels for uint8 weights widen before they add, so all 8 bits are safe there."""
+    """Values and zero points. Kernels for uint8 weights widen before they add, so all 8 bits are safe there."""
     if unsigned:
         return (weights.values.astype(np.int16) + 128).astype(np.uint8), np.full(weights.scale.shape, 128, np.uint8)
     dtype = ir.DataType.INT4.numpy() if weights.bits <= 4 else np.dtype(np.int8)
@@ -99,10 +99,10 @@ def _stored(weights: Weights, *, unsigned: bool) -> tuple[Array, Array]:
 
 
 def _dequantize_constant(
-    editor: Editor, node: ir.Node, index: int, codes: Array, scale: Array, zero: Array | None, axis: int
+    editor: Editor, node: ir.Node, index: int, quantized: Array, scale: Array, zero: Array | None, axis: int
 ) -> None:
     name = f"{node_key(node)}/{index}"
-    parts = {"q": codes, "s": scale} | ({} if zero is None else {"z": zero})
+    parts = {"q": quantized, "s": scale} | ({} if zero is None else {"z": zero})
     inputs = [editor.initializer(node, f"{name}{part}", values) for part, values in parts.items()]
     result = editor.insert(node, "DequantizeLinear", inputs, name, {"axis": axis} if scale.ndim else None)
     node.replace_input_with(index, result)
@@ -114,20 +114,20 @@ def _write_activation(editor: Editor, value: ir.Value, encoding: Encoding, integ
     anchor = producer or graph[0]
     scale = editor.initializer(anchor, f"{name}/s", np.array(encoding.scale, np.float32))
     zero = editor.initializer(anchor, f"{name}/z", np.array(encoding.zero_point, encoding.dtype))
-    codes, result = ir.Value(name=editor.fresh(f"{name}/q")), ir.Value(name=editor.fresh(f"{name}/f"))
-    nodes = [ir.node("QuantizeLinear", [value, scale, zero], outputs=[codes], name=codes.name)]
+    quantized, result = ir.Value(name=editor.fresh(f"{name}/q")), ir.Value(name=editor.fresh(f"{name}/f"))
+    nodes = [ir.node("QuantizeLinear", [value, scale, zero], outputs=[quantized], name=quantized.name)]
     if integer_io and producer is None:
-        nodes, codes, value.type = [], value, zero.type
-    nodes.append(ir.node("DequantizeLinear", [codes, scale, zero], outputs=[result], name=result.name))
+        nodes, quantized, value.type = [], value, zero.type
+    nodes.append(ir.node("DequantizeLinear", [quantized, scale, zero], outputs=[result], name=result.name))
     (graph.insert_after if producer else graph.insert_before)(anchor, nodes)
     for use in uses:
         use.node.replace_input_with(use.idx, result)
     if producer is None:
         return
-    heir = codes if integer_io and value.is_graph_output() else result
+    heir = quantized if integer_io and value.is_graph_output() else result
     value.name, heir.name = heir.name, name
     for index in [index for index, output in enumerate(graph.outputs) if output is value]:
-        heir.shape, heir.type = value.shape, zero.type if heir is codes else value.type
+        heir.shape, heir.type = value.shape, zero.type if heir is quantized else value.type
         graph.outputs[index] = heir
 
 

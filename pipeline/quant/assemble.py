@@ -1,16 +1,21 @@
 """Turns a calibrated model and a choice of precisions into a plan."""
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, name_of, node_key, remove_unused, required
 from pipeline.ops.linear import Linear
-from pipeline.qgraph.plan import Encoding, Layer, Plan
+from pipeline.qgraph.build import build_plan
+from pipeline.qgraph.encoding import Assignment, Encoding, Layer
+from pipeline.qgraph.plan import Plan
 from pipeline.quant.calibration.calibrated import CalibratedModel, rules_for
 from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.equalization.split import split_input, splittable_inputs, with_room_for_residual
 from pipeline.quant.placement import Placement
 from pipeline.quant.precision.promotions import Promotions
+from pipeline.quant.request import Request
+from pipeline.quant.scheme import Scheme
 from pipeline.quant.settings import Precision
 from pipeline.quant.weights.nearest import nearest_layer, plain_layer, weight_bits, weight_inputs
 from pipeline.quant.weights.refit import refit_layers
@@ -19,36 +24,40 @@ from pipeline.recipe.spec import Array
 _BITS = {Precision.INT8: 8, Precision.INT16: 16}
 
 
-def assemble(calibrated: CalibratedModel, lifts: Promotions, refit_on: Chunks | None = None) -> Plan:
+def assemble(calibrated: CalibratedModel, promotions: Promotions, refit_on: Chunks | None = None) -> Assignment:
     """Weights are fitted to the samples `refit_on`, or without them rounded to nearest."""
     model = ir.serde.deserialize_model(ir.serde.serialize_model(calibrated.model))
-    activations, means = _activations(calibrated, lifts), dict(calibrated.input_means)
+    activations, means = _activations(calibrated, promotions), dict(calibrated.input_means)
     _split_inputs(calibrated, model, activations, means)
     layers = {  # A subgraph computes in float, whatever it reads.
         node_key(node): _layer(calibrated, node, activations if node.graph is model.graph else {}, means)
         for node in model.graph.all_nodes()
-        if weight_inputs(node) and lifts.weights.get(node_key(node)) is not Precision.FLOAT
+        if weight_inputs(node) and promotions.weights.get(node_key(node)) is not Precision.FLOAT
     }
-    scheme, network = calibrated.scheme, calibrated.request.network
     if refit_on is not None:
-        layers = refit_layers(model, activations, layers, scheme, refit_on)
-    return Plan(
-        calibrated.source,
-        ir.serde.serialize_model(model),
+        layers = refit_layers(model, activations, layers, calibrated.scheme, refit_on)
+    return Assignment(ir.serde.serialize_model(model), activations, layers)
+
+
+def plan_of(request: Request, source: onnx.ModelProto, assignment: Assignment) -> Plan:
+    network, scheme = request.network, Scheme.of(request.quantization)
+    return build_plan(
+        source,
+        assignment,
         network.inputs,
-        activations,
-        layers,
-        network.state,
-        network.constants,
-        integer_io=scheme.integer_io,
+        request.backend,
+        network.probes,
+        state=network.state,
+        constants=network.constants,
+        integer_io=scheme.integer_io and bool(assignment.activations),
         saturation_safe=scheme.saturation_safe,
     )
 
 
-def _activations(calibrated: CalibratedModel, lifts: Promotions) -> dict[str, Encoding]:
+def _activations(calibrated: CalibratedModel, promotions: Promotions) -> dict[str, Encoding]:
     activations: dict[str, Encoding] = {}
     for group in calibrated.placement.groups:
-        precision, encoding = lifts.tensors.get(group.name), calibrated.encodings[group.name]
+        precision, encoding = promotions.tensors.get(group.name), calibrated.encodings[group.name]
         if precision is Precision.FLOAT:
             continue
         if precision is not None and _BITS[precision] != encoding.bits:

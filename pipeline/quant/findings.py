@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.ir.editing import name_of, node_key, operand, required
+from pipeline.ir.editing import name_of, node_key
 from pipeline.ir.extract import any_batch
-from pipeline.ops.linear import Linear
-from pipeline.ops.operators import Kind, operator
-from pipeline.qgraph.plan import Plan
+from pipeline.ops.base import Kind
+from pipeline.ops.table import OPERATORS
+from pipeline.qgraph.backend import Compute
+from pipeline.qgraph.plan import Plan, walk
 from pipeline.qgraph.qdq import qdq_model
 from pipeline.quant.calibration.calibrated import CalibratedModel
 from pipeline.quant.calibration.chunks import Chunks
@@ -30,7 +31,7 @@ _DIAGNOSIS_WORK = 5e10
 
 
 def describe(
-    calibrated: CalibratedModel, plan: Plan, chunks: Chunks, lifts: Sequence[Promotion], ranking: Sequence[str]
+    calibrated: CalibratedModel, plan: Plan, chunks: Chunks, promotions: Sequence[Promotion], ranking: Sequence[str]
 ) -> Findings:
     """`ranking` lists groups by their measured error at the outputs, as far as that is known."""
     groups = [group for group in calibrated.placement.groups if _planned_name(group, plan)]
@@ -44,13 +45,14 @@ def describe(
         ranking = list(output_errors(calibrated, chunks.within(_REPORT_WORK, 4, 16), _DIAGNOSIS_WORK))
     by_name = {group.name: group for group in groups}
     worst = dict.fromkeys([*ranking, *(group.name for group in by_own_error(calibrated))])
-    int8_layers, others = _count_layers(plan)
+    int8_layers, keys = _count_layers(plan)
+    others = [node for node in calibrated.model.graph.all_nodes() if node_key(node) in keys]
     known = UserNames(calibrated.request.network.model)
     worst_names = dict.fromkeys(known.of(by_name[name].members[0]) for name in worst if name in by_name)
     return Findings(
         methods=_methods(calibrated, plan),
         tensors=tuple(_report(calibrated, plan, group, known, sqnr.get(group.name)) for group in groups),
-        lifts=tuple(lifts),
+        lifts=tuple(promotions),
         float_operators=_listed([*others, *float_nodes(calibrated.placement)], known),
         worst_layers=tuple(worst_names)[:_NAMED_WORST],
         int8_layers=int8_layers,
@@ -125,18 +127,9 @@ def _powers(expected: Array, actual: Array) -> tuple[float, float]:
     return float(signal @ signal), float(error @ error)
 
 
-def _count_layers(plan: Plan) -> tuple[int, list[ir.Node]]:
-    """How many layers multiply 8-bit operands, and the others."""
-    model, count, others = ir.serde.deserialize_model(plan.model), 0, []
-    for node in model.graph.all_nodes():
-        if not operator(node).weights or operator(node).kind is Kind.KEEPING:
-            continue
-        stored = plan.layers[node_key(node)].weights if node_key(node) in plan.layers else {}
-        encodings = [plan.activations.get(name_of(required(node, i))) for i in (0, 1) if i not in stored]
-        computed_bias = Linear.of(node) is None and operand(node, 2) is not None
-        runs_in_integers = operator(node).kind is Kind.LAYER and node.graph is model.graph and not computed_bias
-        if runs_in_integers and all(encoding and encoding.bits == 8 for encoding in encodings):
-            count += 1
-        else:
-            others.append(node)
-    return count, others
+def _count_layers(plan: Plan) -> tuple[int, set[str]]:
+    """How many layers multiply 8-bit operands, and the keys of the others."""
+    entries = ((node, OPERATORS.get(node.operator)) for node in walk(plan.nodes) if not node.domain)
+    layers = [node for node, entry in entries if entry and entry.weights and entry.kind is not Kind.KEEPING]
+    others = {node.key for node in layers if node.precision is not Compute.INT8}
+    return len(layers) - len(others), others

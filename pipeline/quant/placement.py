@@ -7,13 +7,16 @@ nothing: that keeps attention masks, mixed-unit outputs and final logits out of 
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, constant, is_op, name_of, operand
+from pipeline.ops.base import Kind
 from pipeline.ops.linear import Linear
-from pipeline.ops.operators import Kind, operator
+from pipeline.ops.table import operator
+from pipeline.qgraph.backend import Backend, Compute, Form
 from pipeline.qgraph.plan import DOMAIN
 
 _MASK = 1e4
@@ -32,11 +35,10 @@ class Group:
 
 @dataclass(frozen=True)
 class Rules:
+    backend: Backend
     state: Mapping[str, str] = field(default_factory=dict)
     probes: Collection[str] = ()
     integer_io: bool = False
-    integer_recurrence: bool = False
-    """Whether the input of a GRU, or of a product with a matrix on its left, is rounded for an integer export."""
 
 
 class Placement:
@@ -61,8 +63,7 @@ class Placement:
 
     def operands(self, node: ir.Node) -> list[ir.Value]:
         """The inputs that carry the node's signal."""
-        several = is_op(node, "MatMul", "Concat", "Div") or operator(node).kind is Kind.BINARY
-        return [value for value in node.inputs[: None if several else 1] if value and _is_activation(value)]
+        return [value for value in node.inputs[: operator(node).operands] if value and _is_activation(value)]
 
     def layers(self) -> list[Linear]:
         return [layer for node in self._graph if (layer := Linear.of(node))]
@@ -123,12 +124,24 @@ class Placement:
 
     def _want(self) -> None:
         layers = (node for node, kind in self.kinds.items() if kind is Kind.LAYER)
-        self._wanted.update(self._unit_result(node) for node in layers if not _can_end_in_float(node))
+        self._wanted.update(self._unit_result(node) for node in layers if not self._can_end_in_float(node))
         for node, kind in reversed(self.kinds.items()):
-            weighted = kind is Kind.LAYER or (self._rules.integer_recurrence and is_op(node, "GRU", "MatMul"))
+            weighted = kind is Kind.LAYER or self._has_only_integer_kernels(node)
             if weighted or any(v in self._wanted and v in self._supplied for v in node.outputs):
                 self.integer_nodes.add(node)
                 self._wanted.update(self.operands(node))
+
+    def _has_only_integer_kernels(self, node: ir.Node) -> bool:
+        has = partial(self._rules.backend.has, node.op_type)
+        weighted = operator(node).weights and operator(node).kind is not Kind.KEEPING
+        return bool(weighted) and has(Compute.INT8) and not has(Compute.WEIGHT_ONLY)
+
+    def _can_end_in_float(self, layer: ir.Node) -> bool:
+        """A convolution may run on integer kernels only if its result is rounded. On a single position it is a
+        classifier head, where precision matters and speed does not."""
+        shape = layer.outputs[0].shape
+        is_head = shape is not None and all(size == 1 for size in list(shape)[2:])
+        return is_head or self._rules.backend.has(layer.op_type, Form.FLOAT_RESULT)
 
     def _unit_result(self, node: ir.Node) -> ir.Value:
         while (readers := self.readers(node.outputs[0])) and readers[0] in self.fused:
@@ -196,10 +209,3 @@ def _is_parameter(value: ir.Value) -> bool:
     if values is None or values.size != max(values.shape, default=1):
         return False
     return values.size == 1 or bool(np.all(np.abs(values) < _MASK))
-
-
-def _can_end_in_float(layer: ir.Node) -> bool:
-    """A convolution runs on integer kernels only if its result is rounded. On a single position it is a classifier
-    head, where precision matters and speed does not."""
-    shape = layer.outputs[0].shape
-    return operator(layer).float_result or (shape is not None and all(size == 1 for size in list(shape)[2:]))

@@ -9,8 +9,10 @@ from threadpoolctl import threadpool_limits
 from pipeline.ir.editing import all_values, name_of, node_key, origins
 from pipeline.model.passes import prepare
 from pipeline.model.passes.opsets import require_same_function
-from pipeline.qgraph.plan import Plan
-from pipeline.quant.assemble import assemble
+from pipeline.qgraph.backend import Compute
+from pipeline.qgraph.encoding import Assignment
+from pipeline.qgraph.plan import SPLIT_INPUT
+from pipeline.quant.assemble import assemble, plan_of
 from pipeline.quant.calibration.calibrated import CalibratedModel, calibrate
 from pipeline.quant.calibration.chunks import Chunks, plan_chunks
 from pipeline.quant.calibration.tuning import (
@@ -25,13 +27,10 @@ from pipeline.quant.findings import describe
 from pipeline.quant.names import UserNames
 from pipeline.quant.precision.promotions import Promotions, from_overrides, matches
 from pipeline.quant.precision.search import meet_budgets
-from pipeline.quant.preflight import check_request, outline
 from pipeline.quant.request import Findings, Outcome, Promotion, Request
 from pipeline.quant.settings import Effort, Method, Precision
 from pipeline.quant.weights.nearest import require_finite_weights
 from pipeline.support.errors import DataError
-
-__all__ = ["check_request", "outline", "quantize"]
 
 _PILOT_SAMPLES = 32
 _PILOT_WORK = 3e10
@@ -39,22 +38,18 @@ _FITTING_WORK = 1.2e11  # Multiply-adds in one pass over the samples that layers
 
 
 def quantize(request: Request) -> Outcome:
-    network, needs = request.network, request.capabilities
+    network, precision = request.network, request.backend.precision
     source = prepare(network)
-    if len(request.samples) == 0 and (needs.needs_integers or needs.needs_half):
+    if len(request.samples) == 0 and precision is not Compute.FLOAT:
         raise DataError("there are no samples to calibrate on", fix="check DataPath and [calibration] Samples")
     if len(request.samples):
         require_same_function(network.model, source, request.samples[0])
-    outcome = Outcome(
-        Plan(source, source, network.inputs, state=network.state, constants=network.constants), Findings()
-    )
-    # A Cholesky factor differs in its last bits between one BLAS thread and two.
-    with threadpool_limits(limits=1, user_api="blas"):
-        if needs.needs_integers:
-            outcome = _to_integers(request, source)
-    if needs.needs_half:
-        outcome = replace(outcome, plan=replace(outcome.plan, keep_float32=_float32_nodes(request, source)))
-    return outcome
+    if precision is Compute.INT8:
+        # A Cholesky factor differs in its last bits between one BLAS thread and two.
+        with threadpool_limits(limits=1, user_api="blas"):
+            return _to_integers(request, source)
+    kept = _float32_nodes(request, source) if precision is Compute.FLOAT16 else ()
+    return Outcome(replace(plan_of(request, source, Assignment(source)), keep_float32=kept), Findings())
 
 
 def _to_integers(request: Request, source: onnx.ModelProto) -> Outcome:
@@ -69,8 +64,9 @@ def _to_integers(request: Request, source: onnx.ModelProto) -> Outcome:
             request, source, chunks.first(_PILOT_SAMPLES), chunks, equalize=request.quantization.equalize
         )
         calibrated, ranking = replace(calibrated, splits=_asked_splits(calibrated) or frozenset()), []
-    plan, lifts, reachable = _decide_precisions(calibrated, fitting)
-    return Outcome(plan, replace(describe(calibrated, plan, chunks, lifts, ranking), budget_reachable=reachable))
+    assignment, promotions, reachable = _decide_precisions(calibrated, fitting)
+    plan = plan_of(request, source, assignment)
+    return Outcome(plan, replace(describe(calibrated, plan, chunks, promotions, ranking), budget_reachable=reachable))
 
 
 def _tuned(
@@ -97,33 +93,35 @@ def _tuned(
 def _asked_splits(calibrated: CalibratedModel) -> frozenset[str] | None:
     """None leaves it to measurement."""
     asked, scheme = calibrated.request.quantization.split_input, calibrated.scheme
-    if not calibrated.request.capabilities.split_input or scheme.activation_bits > 8 or asked is False:
+    if not calibrated.request.backend.has(SPLIT_INPUT, Compute.INT8) or scheme.activation_bits > 8 or asked is False:
         return frozenset()
     if asked:
         return frozenset(name_of(target.source) for target in splittable_inputs(calibrated.placement))
-    return None if scheme.weight_bits == 8 else frozenset()  # Four-bit weights have no codes for a second copy.
+    return None if scheme.weight_bits == 8 else frozenset()  # Four-bit weights have no room for a second copy.
 
 
-def _decide_precisions(calibrated: CalibratedModel, fitting: Chunks) -> tuple[Plan, list[Promotion], bool]:
-    """The plan, what it lifts, and whether any lifting could meet the budgets."""
+def _decide_precisions(calibrated: CalibratedModel, fitting: Chunks) -> tuple[Assignment, list[Promotion], bool]:
+    """The formats, what is promoted, and whether any mixed precision could meet the budgets."""
     request = calibrated.request
     fixed = from_overrides(calibrated.model, calibrated.placement, request.overrides)
     known = UserNames(request.network.model)
     names = {name_of(value): known.of(value) for value in all_values(calibrated.model)}
     asked = "an override asks for it"
-    lifts = [Promotion(names[name], str(to), asked) for name, to in fixed.tensors.items() if to is not Precision.INT8]
-    lifts += [
+    promotions = [
+        Promotion(names[name], str(to), asked) for name, to in fixed.tensors.items() if to is not Precision.INT8
+    ]
+    promotions += [
         Promotion(names[key], f"{to} weights", asked) for key, to in fixed.weights.items() if to is not Precision.INT8
     ]
 
-    def build(chosen: Promotions) -> Plan:
+    def build(chosen: Promotions) -> Assignment:
         return assemble(calibrated, chosen, fitting if request.quantization.effort is Effort.FULL else None)
 
     if request.evaluator is None:
-        return build(fixed), lifts, True
-    plan, steps = meet_budgets(calibrated, fixed, build, request.evaluator, fitting)
-    lifts += [replace(step.described(), name=names[step.name]) for step in steps or ()]
-    return plan, lifts, steps is not None
+        return build(fixed), promotions, True
+    assignment, steps = meet_budgets(calibrated, fixed, build, request.evaluator, fitting)
+    promotions += [replace(step.described(), name=names[step.name]) for step in steps or ()]
+    return assignment, promotions, steps is not None
 
 
 def _float32_nodes(request: Request, source: onnx.ModelProto) -> tuple[str, ...]:

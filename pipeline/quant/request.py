@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from pipeline.model.network import Network
+from pipeline.qgraph.backend import Backend
 from pipeline.qgraph.plan import Plan
 from pipeline.quant.settings import Calibration, Override, Quantization
 from pipeline.recipe.spec import Array
@@ -46,42 +47,13 @@ def uncached(key: str, compute: Callable[[], Mapping[str, Array]]) -> Mapping[st
 
 
 @dataclass(frozen=True)
-class Capabilities:
-    """What an export needs from the plan, and which of the quantizer's own choices it can express."""
-
-    needs_integers: bool = True
-    needs_half: bool = False
-    int16_activations: bool = True
-    float_layers: bool = True
-    split_input: bool = True
-    channel_gains: bool = True
-    """Whether per-channel factors may stand around a non-linear activation such as hard-swish."""
-    host_kernels: bool = False
-    """Whether it is judged on this CPU's ONNX Runtime kernels, whose sums may saturate where a device's do not."""
-
-    @classmethod
-    def common(cls, exports: Iterable[Capabilities]) -> Capabilities:
-        every = list(exports)
-        integer = [each for each in every if each.needs_integers]
-        return cls(
-            needs_integers=bool(integer),
-            needs_half=any(each.needs_half for each in every),
-            int16_activations=all(each.int16_activations for each in integer),
-            float_layers=all(each.float_layers for each in integer),
-            split_input=all(each.split_input for each in integer),
-            channel_gains=all(each.channel_gains for each in integer),
-            host_kernels=any(each.host_kernels for each in integer),
-        )
-
-
-@dataclass(frozen=True)
 class Request:
     network: Network
     samples: Samples
+    backend: Backend
     calibration: Calibration = field(default_factory=Calibration)
     quantization: Quantization = field(default_factory=Quantization)
     overrides: tuple[Override, ...] = ()
-    capabilities: Capabilities = field(default_factory=Capabilities)
     evaluator: Evaluator | None = None
     """Given when the recipe has a budget."""
     cache: Cache = uncached
@@ -123,6 +95,7 @@ class Findings:
     """The methods that were applied, a phrase each."""
     tensors: tuple[TensorReport, ...] = ()
     lifts: tuple[Promotion, ...] = ()
+    """What mixed precision promoted."""
     float_operators: tuple[str, ...] = ()
     """Nodes that compute in float, as `name (operator)`."""
     worst_layers: tuple[str, ...] = ()
@@ -130,7 +103,7 @@ class Findings:
     int8_layers: int = 0
     layers: int = 0
     budget_reachable: bool = True
-    """False where no lifting that the recipe allows would meet its budgets."""
+    """False where no mixed precision that the recipe allows would meet its budgets."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.qgraph.plan import Encoding
+from pipeline.qgraph.encoding import Encoding
 from pipeline.quant.settings import Profile, Quantization, WeightClipping
 
 _SMALLEST_SCALE = 1e-20  # Leaves the product of two scales a normal float32.

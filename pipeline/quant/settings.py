@@ -91,5 +91,5 @@ class Override(Section):
     layers: tuple[str, ...]
     """Node or output tensor names of the original model. `*` matches any run of characters and `?` any one."""
     precision: Precision
-    """Int8 is never lifted by a budget. Int16 widens the layers' inputs and outputs. Float also keeps their
+    """Int8 is never promoted by a budget. Int16 widens the layers' inputs and outputs. Float also keeps their
     weights in float."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from pipeline.check.checked import Checked
+from pipeline.checks.checked import Checked
 from pipeline.data.stimuli import Split, Stimuli
 from pipeline.recipe.graph import Graph, Node
 from pipeline.recipe.sections.fields import as_json

@@ -2,7 +2,7 @@
 
 import zlib
 
-from pipeline.check.checked import Checked
+from pipeline.checks.checked import Checked
 from pipeline.recipe.sections.registry import Role
 from pipeline.report.terminal_text import printable
 

@@ -122,10 +122,12 @@ def _method(result: RunResult) -> Iterator[Text]:
     if not result.exports or any(each.precision == "int8" for each in result.exports.values()):
         methods = f": {'; '.join(findings.methods)}" if findings.methods else ""
         yield _text(f"{findings.int8_layers} of {findings.layers} layers in int8") + _text(methods, "dim")
-    for lift in findings.lifts[:_MOST_LISTED]:
-        yield _text(f"Lifted {lift.name} to {lift.precision}") + _text(f": {lift.reason}", "dim")
-    if len(findings.lifts) > _MOST_LISTED:
-        yield _text(f"Lifted {len(findings.lifts) - _MOST_LISTED} more, listed in metrics.json")
+    own = {f" in {name}": each.quantization for name, each in result.exports.items() if each.quantization}
+    for where, promotions in ((where, each.lifts) for where, each in ({"": findings} | own).items()):
+        for each in promotions[:_MOST_LISTED]:
+            yield _text(f"Promoted {each.name} to {each.precision}{where}") + _text(f": {each.reason}", "dim")
+        if len(promotions) > _MOST_LISTED:
+            yield _text(f"Promoted {len(promotions) - _MOST_LISTED} more{where}, listed in metrics.json")
     if findings.float_operators:
         more = len(findings.float_operators) - _MOST_LISTED
         listed = ", ".join(findings.float_operators[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

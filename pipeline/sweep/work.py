@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline import __version__
-from pipeline.check.recipe import check_recipe
+from pipeline.checks.recipe import check_recipe
 from pipeline.engine import gate
 from pipeline.engine.digest import digest, file_digest
 from pipeline.engine.job import Job

@@ -30,6 +30,21 @@ class Metrics:
         own = any(each.target.budgets() for each in self.targets)
         return own or self.min_sqnr is not None or self.max_accuracy_drop is not None
 
+    def unguarded(self, scores: Json) -> Json:
+        """Those of a Scorer's results that no budget speaks for, and that the floor therefore holds for."""
+        accuracy = self.max_accuracy_drop is not None
+        guarded = {
+            each.site.tensor
+            for each in self.targets
+            if each.target.budgets() or (accuracy and each.target.measures_accuracy(each.site))
+        }
+        if self.min_sqnr is not None or not guarded.issubset(self.outputs):  # An inner tensor may lead anywhere.
+            return {"outputs": {}, "targets": {}}
+        return {
+            "outputs": {name: each for name, each in scores["outputs"].items() if name not in guarded},
+            "targets": {name: each for name, each in scores["targets"].items() if each["tensor"] not in guarded},
+        }
+
     def check(self) -> list[SectionError]:
         """Budgets of `[quantization]` that nothing would measure. Each Target must have passed its own check."""
         if self.max_accuracy_drop is None or any(each.target.measures_accuracy(each.site) for each in self.targets):

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from pipeline.backends.base import Exporter
 from pipeline.ir.editing import for_shipping
+from pipeline.qgraph.backend import Compute
 from pipeline.qgraph.plan import Plan
 from pipeline.qgraph.qdq import to_qdq
 from pipeline.recipe.spec import format_shape
@@ -54,8 +55,9 @@ class Benches:
 
     def choose(self, *runtimes: Runtime) -> Choice:
         """The shipped file where all take it. Both sides always get the same model, so a difference is a runtime's."""
-        needs = self.exporter.capabilities()
-        own = Form.INT8 if needs.needs_integers else Form.FLOAT16 if needs.needs_half else Form.FLOAT32
+        own = {Compute.INT8: Form.INT8, Compute.FLOAT16: Form.FLOAT16}.get(
+            self.exporter.backend().precision, Form.FLOAT32
+        )
         form = next(form for form in (own, Form.FLOAT32, Form.INT8) if all(form in each.forms for each in runtimes))
         # A C export is driven with floats even where it takes codes.
         needs_floats = self.plan.integer_io and any(each.name == "c" for each in runtimes)

@@ -9,8 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from pipeline.backends.base import Assessment, Exporter
-from pipeline.qgraph.plan import Plan
-from pipeline.qgraph.storage import save_plan
+from pipeline.qgraph.storage import Plans, save_plans
 from pipeline.support.progress import Progress, silent
 from pipeline.verify.bench import Bench, column
 from pipeline.verify.benches import Benches, Choice, Inputs
@@ -28,7 +27,7 @@ from pipeline.verify.trace import Trace
 
 def verify(
     section: Verify,
-    plan: Plan,
+    plans: Plans,
     exports: Mapping[str, Exporter],
     folder: Path,
     samples: Inputs,
@@ -45,10 +44,15 @@ def verify(
     """
     export = section.export_name(exports)
     with tempfile.TemporaryDirectory(prefix="quantini-") as scratch, ExitStack() as stack:
-        benches = Benches(section, plan, exports[export], folder / export, samples, Path(scratch))
-        runtimes = [_equipped(each, benches, exports, directory) for each in section.listed_runtimes()]
+        benches = Benches(section, plans.of(export), exports[export], folder / export, samples, Path(scratch))
+        in_c = benches
+        if (c := section.c_export_name(exports)) not in (None, export):  # It has a plan of its own.
+            (Path(scratch) / "c").mkdir()
+            in_c = Benches(section, plans.of(str(c)), exports[str(c)], folder / str(c), samples, Path(scratch, "c"))
+        listed = section.listed_runtimes()
+        runtimes = [_equipped(each, in_c if each.name == "c" else benches, directory) for each in listed]
         reference, *others = (stack.enter_context(Child(runtime, section.timeout)) for runtime in runtimes)
-        verification = _Verification(section, benches, reference)
+        verification = _Verification(section, in_c if listed[0].name == "c" else benches, in_c, reference)
         for child in progress(others or [reference], f"Verifying {export}", len(others) or 1):
             verification.examine(child)
             child.close()
@@ -60,26 +64,24 @@ def verify(
     return Assessment(facts, tuple(failures), tuple(notices))
 
 
-def _equipped(runtime: Runtime, benches: Benches, exports: Mapping[str, Exporter], directory: Path) -> Runtime:
+def _equipped(runtime: Runtime, benches: Benches, directory: Path) -> Runtime:
     """Adds what the runtimes that read more than an ONNX file need to know of this run."""
     section, folder = benches.section, benches.folder.absolute()
     if runtime.name == "command":
         return runtime.with_options(command=section.command, directory=str(directory.absolute()), export=str(folder))
-    if runtime.name == "c" and (name := section.c_export_name(exports)):
-        (plan := benches.scratch / "plan.zip").write_bytes(save_plan(benches.plan))
-        keys = TypeAdapter(type(exports[name])).dump_python(exports[name], mode="json")
-        return runtime.with_options(
-            type=exports[name].TYPE, keys=keys, plan=str(plan), folder=str(folder.parent / name)
-        )
+    if runtime.name == "c":
+        (plan := benches.scratch / "plan.zip").write_bytes(save_plans(Plans((benches.plan,))))
+        keys = TypeAdapter(type(benches.exporter)).dump_python(benches.exporter, mode="json")
+        return runtime.with_options(type=benches.exporter.TYPE, keys=keys, plan=str(plan), folder=str(folder))
     return runtime
 
 
 class _Verification:
-    def __init__(self, section: Verify, benches: Benches, reference: Child) -> None:
+    def __init__(self, section: Verify, benches: Benches, in_c: Benches, reference: Child) -> None:
         self._section = section
-        self._benches = benches
+        self._benches, self._in_c = benches, in_c
         self._reference = reference
-        self._ran: dict[tuple[str, Choice, str], bool] = {}
+        self._ran: dict[tuple[str, Path, str], bool] = {}
         self.records: dict[str, Record] = {}
         self.findings: list[Finding] = []
         self.notices: list[str] = []
@@ -94,8 +96,8 @@ class _Verification:
         if choice.origin == "float":
             unable = next(each.runtime.name for each in (child, self._reference) if each.runtime.forms == {choice.form})
             self.notices.append(f"{unable} takes only float32 models, so it runs the float model behind the export")
-        for bench in self._benches.of(choice):
-            ran = [self._run_shipped(bench, choice, each, tolerances) for each in (self._reference, child)]
+        for bench in self._benches_for(child).of(choice):
+            ran = [self._run_shipped(bench, each, tolerances) for each in (self._reference, child)]
             if all(ran) and child is not self._reference:
                 trace = Trace(bench, self._reference, child)
                 finding = first_divergence(trace, tolerances)
@@ -103,17 +105,20 @@ class _Verification:
                 self.findings += filter(None, [finding])
                 self.notices += trace.notices
 
+    def _benches_for(self, child: Child) -> Benches:
+        return self._in_c if child.runtime.name == "c" else self._benches
+
     def _enrol(self, child: Child) -> tuple[Choice, Tolerances]:
         child.start()
         pair = self._reference.runtime, child.runtime
-        choice = self._benches.choose(*pair)
+        choice = self._benches_for(child).choose(*pair)
         tolerances = Tolerances(self._section, choice.form, any(runtime.computes_half for runtime in pair))
         self.records[child.runtime.name] = Record(choice.origin, str(tolerances.precision), child.version)
         return choice, tolerances
 
-    def _run_shipped(self, bench: Bench, choice: Choice, child: Child, tolerances: Tolerances) -> bool:
+    def _run_shipped(self, bench: Bench, child: Child, tolerances: Tolerances) -> bool:
         """Run the untouched model, once for each runtime, and note what is wrong with that runtime alone."""
-        key = child.runtime.name, choice, bench.size
+        key = child.runtime.name, bench.file, bench.size
         if key not in self._ran:
             self._ran[key] = False
             try:

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from pipeline.backends.base import Exporter
 from pipeline.model.network import Network
-from pipeline.quant.request import Capabilities
+from pipeline.qgraph.backend import Backend, Compute
 from pipeline.quant.settings import Override, Precision, Profile, Quantization
 from pipeline.recipe.sections.registry import Role, Section, section
 from pipeline.recipe.spec import format_shape
@@ -110,8 +110,8 @@ class Verify(Section):
     def listed_runtimes(self) -> list[Runtime]:
         return [self._runtime(word) for word in self.runtimes]
 
-    def capabilities(self, quantization: Quantization, overrides: Sequence[Override]) -> Capabilities | None:
-        """Keeps budgets from lifting tensors to 16 bits where a listed runtime could not load the result.
+    def limited(self, backend: Backend, quantization: Quantization, overrides: Sequence[Override]) -> Backend:
+        """Keeps budgets from promoting tensors to 16 bits where a listed runtime could not load the result.
 
         A recipe that asks for 16 bits itself gets them, and the runtime's refusal as a finding.
         """
@@ -119,7 +119,7 @@ class Verify(Section):
             override.precision is Precision.INT16 for override in overrides
         )
         loadable = all(runtime.takes_int16 for runtime in self.listed_runtimes())
-        return None if asked or loadable else Capabilities(int16_activations=False)
+        return backend if asked or loadable else backend.without(Compute.INT16)
 
     def check(self, network: Network, exports: Mapping[str, Exporter], allow_commands: bool) -> list[SectionError]:
         """Everything that would stop this verification, found before calibration."""

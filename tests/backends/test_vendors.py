@@ -2,7 +2,6 @@
 
 import json
 import struct
-from dataclasses import replace
 from functools import cache
 
 import h5py
@@ -16,7 +15,7 @@ from pipeline.backends.ncnn.runner import NcnnRunner
 from pipeline.backends.vendors import NcnnExport, NnpkgExport, SnpeExport, TensorRtExport
 from pipeline.cli.main import invoke
 from pipeline.model.network import Network
-from pipeline.qgraph.plan import Encoding
+from pipeline.qgraph.encoding import Encoding
 from pipeline.qgraph.qdq import to_qdq
 from pipeline.quant.quantize import quantize
 from pipeline.quant.request import Request
@@ -24,7 +23,7 @@ from pipeline.quant.settings import Override, Quantization
 from pipeline.recipe.spec import Spec
 from pipeline.runtime.session import Session
 from tests.engine.project import Project, contents
-from tests.graphs import Builder, quantized
+from tests.graphs import Builder, quantized, replanned
 
 GRAPH = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -67,7 +66,7 @@ def network():
 @cache
 def plan_for(profile, effort="Fast"):
     settings = Quantization(profile=tuple(profile.split()), effort=effort)
-    return quantize(Request(network(), SAMPLES, quantization=settings, capabilities=NcnnExport().capabilities())).plan
+    return quantize(Request(network(), SAMPLES, quantization=settings, backend=NcnnExport().backend())).plan
 
 
 def scores(runner):
@@ -118,7 +117,7 @@ def test_the_files_reproduce_the_plan_with_the_same_bytes_every_time(exporter, p
 )
 def test_snpe_offsets_follow_aimets_unsigned_grid(encoding, offset, symmetric, tmp_path):
     plan = plan_for("Symmetric")
-    written(SnpeExport(), replace(plan, activations={**plan.activations, "image": encoding}), tmp_path)
+    written(SnpeExport(), replanned(plan, activations={**plan.activations, "image": encoding}), tmp_path)
     document = json.loads((tmp_path / "model.encodings").read_text())
     (found,) = document["activation_encodings"]["image"]
 
@@ -167,7 +166,7 @@ def test_the_input_list_names_raw_files_in_the_chosen_layout(layout, order, tmp_
 def test_the_tensorrt_cache_holds_the_bits_of_each_scale(tmp_path):
     plan = plan_for("Symmetric")
     unit = Encoding("int8", float(np.float32(1 / 127)), 0)
-    plan = replace(plan, activations={**plan.activations, "image": unit})
+    plan = replanned(plan, activations={**plan.activations, "image": unit})
     header, *lines = (written(TensorRtExport(), plan, tmp_path) / "calibration.cache").read_text().splitlines()
 
     assert header == "TRT-8600-EntropyCalibration2" and "image: 3c010204" in lines
@@ -199,7 +198,7 @@ def test_ncnn_gives_the_plans_results_where_it_rounds_only_the_layers_inputs(pro
         if node.output[0] in plan.layers:
             source, node.input[0] = node.input[0], f"{node.input[0]}/in"
             model.graph.node.insert(index, onnx.helper.make_node("Sum", [source], [f"{source}/in"]))
-    expected = scores(Session(to_qdq(replace(plan, model=model, activations=activations)), optimize=False))
+    expected = scores(Session(to_qdq(replanned(plan, model=model, activations=activations)), optimize=False))
 
     actual = scores(NcnnExport().load(plan, written(NcnnExport(), plan, tmp_path), tmp_path))
 

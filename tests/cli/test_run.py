@@ -49,11 +49,11 @@ def test_a_missed_budget_exits_1_and_says_so(project, capsys):
     assert (project.out / "report.html").exists()
 
 
-def test_what_a_budget_lifted_is_printed_with_the_reason(project, capsys):
+def test_what_a_budget_promoted_is_printed_with_the_reason(project, capsys):
     assert project.command("--set", "quantization.MinSqnr=70") == 0
 
     printed, lifts = capsys.readouterr().out, project.read("metrics.json")["quantization"]["lifts"]
-    assert f"Lifted {lifts[0]['name']} to {lifts[0]['precision']}: {lifts[0]['reason']}" in printed
+    assert f"Promoted {lifts[0]['name']} to {lifts[0]['precision']}: {lifts[0]['reason']}" in printed
     assert "met: MinSqnr=70" in printed
 
 

@@ -5,7 +5,7 @@ import runpy
 import numpy as np
 import pytest
 
-from pipeline.check.recipe import check_recipe, load_recipe
+from pipeline.checks.recipe import check_recipe, load_recipe
 from pipeline.data.stimuli import Split, build_stimuli
 from tests.conftest import ROOT
 from tests.data.helpers import built, counts, loaded

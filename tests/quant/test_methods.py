@@ -1,10 +1,13 @@
 """Each method helps where it should, and stays away where it should not."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from pipeline.backends.onnx.backend import INT8
+from pipeline.qgraph.backend import Kernels
 from pipeline.qgraph.qdq import to_qdq
-from pipeline.quant.request import Capabilities
 from pipeline.quant.settings import Calibration, Method
 from tests.graphs import Builder, decibels, infer, op_types, quantized, sqnr
 
@@ -34,7 +37,9 @@ def test_equalization_keeps_the_float_function_and_recovers_quiet_channels(activ
 
 def test_no_gain_is_added_for_an_export_that_cannot_hold_one():
     b, model = uneven("HardSwish")
-    plan = quantized(model, b.samples(), request={"capabilities": Capabilities(channel_gains=False)}).plan
+    plan = quantized(
+        model, b.samples(), request={"backend": replace(INT8, operators={**INT8.operators, "Mul": Kernels()})}
+    ).plan
     assert "Mul" not in op_types(plan.model)
 
 

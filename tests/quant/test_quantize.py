@@ -3,6 +3,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+from pipeline.backends.onnx.backend import INT8
 from pipeline.model.network import Network
 from pipeline.qgraph.qdq import to_qdq
 from pipeline.quant.quantize import quantize
@@ -99,7 +100,7 @@ def test_samples_may_differ_in_length():
     model = b.model(b.op("GlobalAveragePool", b.conv(b.op("Relu", b.conv("x", 4, 8)), 8, 4)))
     samples = [b.rng.normal(size=(4, length)).astype(np.float32) for length in b.rng.integers(20, 90, 24)]
     network = Network(model, {"x": Spec((1, 4, None))}, {})
-    plan = quantize(Request(network, Listed({"x": sample[None]} for sample in samples))).plan
+    plan = quantize(Request(network, Listed({"x": sample[None]} for sample in samples), INT8)).plan
     assert sqnr(model, to_qdq(plan), samples) > 30
 
 
@@ -189,4 +190,4 @@ def test_a_model_without_weights_comes_back_unchanged():
 def test_no_samples_is_an_error():
     model, samples = classifier()
     with pytest.raises(DataError, match="no samples"):
-        quantize(Request(network_of(model, samples), Listed()))
+        quantize(Request(network_of(model, samples), Listed(), INT8))

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pipeline.check.recipe import load_recipe
+from pipeline.checks.recipe import load_recipe
 from pipeline.recipe.sections.registry import Role
 from tests.recipes import RECIPE
 

@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.model.parts import Anatomy
 from pipeline.recipe.spec import Spec
-from pipeline.targets.base import Site
+from pipeline.targets.base import Bound, Site
 from pipeline.targets.detector import Detector
 from pipeline.targets.floor import symptoms
 from pipeline.targets.metrics import Metrics
@@ -108,6 +108,26 @@ def test_a_confidence_that_is_lost_beside_coordinates_is_named(random):
     expected = random.uniform(size=(60, 3)) * [640, 480, 1]
 
     assert "channel 2" in judged(DENSE.format(3), expected, expected.round())[1][0]
+
+
+def test_a_negative_logit_that_never_wins_raises_no_alarm(random):
+    expected = random.normal(size=(200, 4)) * [3, 3, 3, 0.05] - [0, 0, 0, 9]
+
+    assert judged(DENSE.format(4), expected, expected + random.normal(0, 0.03, expected.shape))[1:] == ([], True)
+
+
+def test_two_small_channels_among_forty_are_judged(random):
+    expected = random.normal(size=(200, 40)) * ([100] * 38 + [0.1] * 2)
+
+    assert "channels 38, 39" in judged(DENSE.format(40), expected, expected.round())[1][0]
+
+
+def test_a_targets_budget_leaves_other_outputs_to_the_floor():
+    scores = {"outputs": {"y": {}, "z": {}}, "targets": {}}
+    budgeted = [Bound(Score(min_agreement=90), Site("y.Target", "y", Spec((1, 3))))]
+
+    assert list(Metrics(["y", "z"], budgeted).unguarded(scores)["outputs"]) == ["z"]
+    assert not Metrics(["y", "z"], budgeted, min_sqnr=0).unguarded(scores)["outputs"]
 
 
 def test_a_head_that_stays_silent_raises_no_alarm_until_the_export_fires(random):

@@ -94,13 +94,13 @@ def test_a_streaming_gru_denoiser_runs_on_tract_in_half_floats_and_in_int8(tmp_p
     assert "gru_state_out" in {row["name"] for row in result.facts["runtimes"]["tract"]["tensors"]}
 
 
-def test_a_budget_lifts_to_a_precision_that_tract_can_load(tmp_path):
+def test_a_budget_promotes_to_a_precision_that_tract_can_load(tmp_path):
     recipe = {"precision": "Int8", "Export": "onnx", "Runtimes": "onnxruntime tract"}
     result = run(tmp_path, "--set", "quantization.MinSqnr=38", samples=normal(128, 4, 32), **recipe)
 
     assert result.status == 0
     operators = [node.op_type for node in onnx.load(result.folder / "onnx/model.onnx").graph.node]
-    assert operators.count("QuantizeLinear") < 5, "some of the five tensors must have been lifted"
+    assert operators.count("QuantizeLinear") < 5, "some of the five tensors must have been promoted"
     assert result.facts["first_divergence"] is None
     assert result.facts["runtimes"]["tract"]["model"] == "export"
 
@@ -172,7 +172,8 @@ def test_an_outside_runner_that_fails_says_how(tmp_path, script, kind, words):
 def test_healthy_corpus_models_raise_no_alarm_in_int8_or_float16(tmp_path, corpus, case, runtimes):
     model, stimuli = corpus_case(corpus, case, 8)
     keys = {"Export": "onnx", "Runtimes": f"onnxruntime tract {runtimes}", "Samples": 3}
-    result = run(tmp_path, model=model, samples=stimuli, precision="Int8", more=ALSO_HALF, **keys)
+    more = f"{ALSO_HALF}\n[quantization]\nMinSqnr=5\n"  # So few samples calibrate sound1d under the floor.
+    result = run(tmp_path, model=model, samples=stimuli, precision="Int8", more=more, **keys)
 
     assert result.status == 0
     assert result.metrics["verify"]["half"]["runtimes"]["tract"]["output_sqnr_db"] > 30

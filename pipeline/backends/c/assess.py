@@ -13,7 +13,7 @@ from pipeline.backends.c.lower import lower
 from pipeline.backends.c.ports import reference_outputs
 from pipeline.backends.c.program import Program
 from pipeline.backends.c.runner import Binary
-from pipeline.backends.c.sections import CExport
+from pipeline.backends.c.settings import CSettings
 from pipeline.qgraph.plan import Plan
 from pipeline.runtime.base import Runner, Tensors
 from pipeline.support.errors import ModelError
@@ -28,7 +28,7 @@ _UNVERIFIED = (
 
 
 def assess_folder(
-    section: CExport, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]
+    section: CSettings, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]
 ) -> Assessment:
     sizes = json.loads((folder / FOOTPRINT).read_text("utf-8"))
     if (version := sizes.pop("version", None)) != FOOTPRINT_VERSION:
@@ -62,7 +62,7 @@ def _compare(program: Program, runner: Runner, samples: Sequence[Tensors], macs:
     return count, ""
 
 
-def _missed_limits(section: CExport, plan: Plan, sizes: Mapping[str, Any]) -> list[str]:
+def _missed_limits(section: CSettings, plan: Plan, sizes: Mapping[str, Any]) -> list[str]:
     failures = []
     if section.ram_limit is not None and sizes["ram_bytes"] > section.ram_limit:
         tensors = [(block["name"], block["bytes"]) for block in sizes["arena"] if block["kind"] != "scratch"]

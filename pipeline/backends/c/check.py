@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pipeline.backends.base import Context
 from pipeline.backends.c.folder import Design, design
 from pipeline.backends.c.program import Conv, Gru, Quantize
-from pipeline.backends.c.sections import CExport, Rescaling
+from pipeline.backends.c.settings import CSettings, Rescaling
 from pipeline.model.network import Network
 from pipeline.quant.names import UserNames
 from pipeline.quant.preflight import outline
@@ -17,12 +17,12 @@ logger = logging.getLogger(__name__)
 
 
 def find_obstacles(
-    section: CExport, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
+    section: CSettings, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
 ) -> list[SectionError]:
-    # The quantizer itself refuses a Float override, from this export's capabilities.
+    # The quantizer itself refuses a Float override, from this export's backend.
     possible = [override for override in overrides if override.precision is not Precision.FLOAT]
     try:
-        sketch = design(section, outline(network, quantization, possible, section.capabilities()), context)
+        sketch = design(section, outline(network, quantization, possible, section.backend()), context)
     except ModelError as error:
         return [SectionError("Type", each.message, fix=each.fix, notes=each.notes) for each in error.problems]
     for notice in (*sketch.front_end.notices, *_notices(section, quantization, network, sketch)):
@@ -30,7 +30,7 @@ def find_obstacles(
     return []
 
 
-def _notices(section: CExport, quantization: Quantization, network: Network, sketch: Design) -> list[str]:
+def _notices(section: CSettings, quantization: Quantization, network: Network, sketch: Design) -> list[str]:
     notices = []
     shifts = section.rescaling in (Rescaling.SINGLE_SHIFT, Rescaling.DOUBLE_SHIFT)
     if shifts and Profile.POWER_OF_TWO not in quantization.profile:

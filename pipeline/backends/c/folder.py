@@ -18,7 +18,7 @@ from pipeline.backends.c.program import Combine, Conv, Program
 from pipeline.backends.c.schedule import schedule_program
 from pipeline.backends.c.schedule.calls import Schedule
 from pipeline.backends.c.schedule.views import Kind
-from pipeline.backends.c.sections import CExport, Rescaling
+from pipeline.backends.c.settings import CSettings, Rescaling
 from pipeline.backends.c.source import port_names, write_steps
 from pipeline.backends.c.vectors import make_vectors
 from pipeline.qgraph.plan import Plan
@@ -40,7 +40,7 @@ class Design:
     sizes: Mapping[str, Any]
 
 
-def design(section: CExport, plan: Plan, context: Context) -> Design:
+def design(section: CSettings, plan: Plan, context: Context) -> Design:
     """The fastest design within MaxRam; where none is, the smallest."""
     program = lower(plan, section.rescaling)
     front_end = _front_end(program, context, section.stem)
@@ -65,7 +65,7 @@ def _front_end(program: Program, context: Context, prefix: str) -> ExportedFront
     return export_front_end(context.front_end, model_input, prefix)
 
 
-def write_folder(section: CExport, plan: Plan, context: Context, folder: Path) -> None:
+def write_folder(section: CSettings, plan: Plan, context: Context, folder: Path) -> None:
     chosen = design(section, plan, context)
     texts = _copied_files(chosen) | _rendered_files(section, chosen, context) | dict(chosen.front_end.files)
     texts[FOOTPRINT] = json.dumps({"version": FOOTPRINT_VERSION, **chosen.sizes}, indent=1) + "\n"
@@ -82,7 +82,7 @@ def _copied_files(chosen: Design) -> dict[str, str]:
     return {path.name: path.read_text("utf-8") for path in (*kernels, *(package / "host").iterdir())}
 
 
-def _rendered_files(section: CExport, chosen: Design, context: Context) -> dict[str, str]:
+def _rendered_files(section: CSettings, chosen: Design, context: Context) -> dict[str, str]:
     environment = Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
@@ -99,7 +99,7 @@ def _rendered_files(section: CExport, chosen: Design, context: Context) -> dict[
     return {name: environment.get_template(f"{template}.j2").render(values) for template, name in names.items()}
 
 
-def _template_values(section: CExport, chosen: Design, context: Context) -> dict[str, Any]:
+def _template_values(section: CSettings, chosen: Design, context: Context) -> dict[str, Any]:
     program, schedule, calls = chosen.program, chosen.schedule, chosen.schedule.calls
     ports = [
         {"name": name, "title": title, "tensor": schedule.ports[buffer], "is_input": buffer.kind is Kind.INPUT}

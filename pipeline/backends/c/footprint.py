@@ -9,7 +9,7 @@ from pipeline.backends.c.arena import Arena
 from pipeline.backends.c.frontend import ExportedFrontEnd
 from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct
 from pipeline.backends.c.schedule.views import Buffer, Kind
-from pipeline.backends.c.sections import Rescaling
+from pipeline.backends.c.settings import Rescaling
 
 
 @dataclass(frozen=True)

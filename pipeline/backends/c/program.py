@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import TypeAlias
 
-from pipeline.qgraph.plan import Encoding
+from pipeline.qgraph.encoding import Encoding
 from pipeline.recipe.spec import Array
 
 Sizes: TypeAlias = tuple[int, ...]

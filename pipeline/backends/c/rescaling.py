@@ -1,16 +1,13 @@
 """Turns real factors into what the kernels multiply and shift by, in each of N2D2's rescaling modes."""
 
 import math
-from typing import TypeAlias
 
 import numpy as np
 
 from pipeline.backends.c.program import Requantize, Tensor
-from pipeline.backends.c.sections import Rescaling
+from pipeline.backends.c.settings import Rescaling
+from pipeline.qgraph.plan import Clamp
 from pipeline.recipe.spec import Array
-
-Clamp: TypeAlias = tuple[float, float]
-NO_CLAMP: Clamp = (-math.inf, math.inf)
 
 _MOST_SHIFT = 50
 _VECTOR_SHIFT = 33

@@ -16,14 +16,14 @@ from pipeline.backends.c.ports import feed, float_bytes, state_of, to_real
 from pipeline.backends.c.program import Program, Tensor
 from pipeline.backends.c.schedule import schedule_program
 from pipeline.backends.c.schedule.views import Buffer, View
-from pipeline.backends.c.sections import CExport
+from pipeline.backends.c.settings import CSettings
 from pipeline.qgraph.plan import Plan
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
 from pipeline.support.errors import ModelError
 
 
-def load_binary(section: CExport, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str]) -> "Binary | None":
+def load_binary(section: CSettings, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str]) -> "Binary | None":
     scratch.mkdir(parents=True, exist_ok=True)
     own = Path(tempfile.mkdtemp(prefix="c-", dir=scratch))
     compiler = find_compiler(own)

@@ -1,76 +1,30 @@
 """The recipe section of the C export."""
 
-import re
 from collections.abc import Sequence
-from enum import StrEnum
-from fractions import Fraction
 from pathlib import Path
 from typing import ClassVar
 
-from pipeline.backends.base import Assessment, Context, Exporter
+from pipeline.backends.base import Assessment, Context
+from pipeline.backends.c.settings import CSettings
 from pipeline.model.network import Network
+from pipeline.qgraph.backend import Backend
 from pipeline.qgraph.plan import Plan
-from pipeline.quant.request import Capabilities
 from pipeline.quant.settings import Override, Quantization
 from pipeline.recipe.sections.registry import section
 from pipeline.runtime.base import Runner, Tensors
 from pipeline.support.errors import SectionError
 
-_UNITS = {"": 1, "b": 1, "kb": 1000, "mb": 1000**2, "gb": 1000**3, "kib": 1024, "mib": 1024**2, "gib": 1024**3}
-_UNITS |= {"k": 1024, "m": 1024**2, "g": 1024**3}  # As linker scripts read them.
-_TAKEN = {"q", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string", "time"}
-
-
-class Rescaling(StrEnum):
-    FIXED_POINT = "Fixed-point"
-    FIXED_POINT16 = "Fixed-point16"
-    FIXED_POINT32 = "Fixed-point32"
-    FLOATING_POINT = "Floating-point"
-    SINGLE_SHIFT = "Single-shift"
-    DOUBLE_SHIFT = "Double-shift"
-
 
 @section("C")
-class CExport(Exporter):
+class CExport(CSettings):
     """A self-contained C99 folder: the integer network, the audio front end, and a Makefile for `model_run`."""
 
     SHIPS_LABELS: ClassVar[bool] = True
 
-    prefix: str = "model"
-    """What every exported symbol starts with, so that several models link together. The header is `PREFIX.h`."""
-    rescaling: Rescaling = Rescaling.FIXED_POINT
-    """How a layer's sums become the next tensor's codes. Fixed-point is Fixed-point32. The shift modes round the
-    weights a second time, unless `Profile=PowerOfTwo` has already made every factor a power of two."""
-    max_ram: str | None = None
-    """A limit, such as `32KiB`, on the arena, scratch, input, output, front end and stack together."""
-    max_flash: str | None = None
-    """A limit, such as `256KiB`, on weights, tables and code, as built for a Cortex-M4."""
+    def backend(self) -> Backend:
+        from pipeline.backends.c.lower import BACKEND
 
-    def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", self.prefix):
-            problem = f"{self.prefix!r} cannot start a C identifier"
-            raise SectionError("Prefix", problem, fix="use a letter, then up to 39 letters, digits or underscores")
-        if self.stem.lower() in _TAKEN or self.stem.lower().startswith(("q_", "model_run_")):
-            problem = f"{self.stem}.h would clash with a header that the export uses"
-            raise SectionError("Prefix", problem, fix="choose another prefix, such as the model's name")
-        _size("MaxRam", self.max_ram)
-        _size("MaxFlash", self.max_flash)
-
-    @property
-    def stem(self) -> str:
-        """`kws` and `kws_` both give `kws_infer`."""
-        return self.prefix.rstrip("_")
-
-    @property
-    def ram_limit(self) -> int | None:
-        return _size("MaxRam", self.max_ram)
-
-    @property
-    def flash_limit(self) -> int | None:
-        return _size("MaxFlash", self.max_flash)
-
-    def capabilities(self) -> Capabilities:
-        return Capabilities(float_layers=False)
+        return BACKEND
 
     def check(
         self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
@@ -93,12 +47,3 @@ class CExport(Exporter):
         from pipeline.backends.c.assess import assess_folder
 
         return assess_folder(self, plan, folder, runner, samples)
-
-
-def _size(key: str, text: str | None) -> int | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *([a-z]*)", text.strip().lower())
-    if not match or match[2] not in _UNITS or not (size := int(Fraction(match[1]) * _UNITS[match[2]])):
-        raise SectionError(key, f"{text!r} is not a size", fix="write a number of bytes, or one such as 32KiB or 1MB")
-    return size

@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-import onnx
-
-from pipeline.backends.ncnn.lowering import Lowering, UnsupportedError, mat_dims
+from pipeline.backends.ncnn.lowering import Lowering, mat_dims
 from pipeline.backends.ncnn.net import Net
-from pipeline.backends.ncnn.operators import HANDLERS, VIEWS
-from pipeline.qgraph.plan import Plan
+from pipeline.backends.ncnn.operators import HANDLERS, clamped
+from pipeline.ops.base import UnsupportedError
+from pipeline.qgraph.plan import Node, Plan
 from pipeline.support.errors import ModelError
 
 _FIX = "export to ONNX, or cut the model before this node"
@@ -27,20 +26,21 @@ def write(plan: Plan, folder: Path) -> None:
 def convert(plan: Plan) -> tuple[Net, dict[str, Any]]:
     """The network, and which of its blobs stand for the ONNX model's inputs and outputs."""
     low = Lowering(plan)
-    nodes, needed = _needed(low.model.graph)
-    if missing := [f"{_describe(node)} has no ncnn layer here" for node in nodes if node.op_type not in HANDLERS]:
+    nodes, needed = _needed(low)
+    if missing := [
+        f"{_describe(node)} has no ncnn layer here" for node in nodes if node.domain or node.operator not in HANDLERS
+    ]:
         raise ModelError(*missing, fix=_FIX)
-    inputs = [name for name in plan.inputs if name in needed]
-    outputs = [value.name for value in low.model.graph.output]
+    inputs, outputs = [name for name in plan.inputs if name in needed], plan.outputs
     at = "an input"
     try:
         for name in inputs:
             low.blobs[name] = low.net.source("Input", name, mat_dims(low.shapes[name]))
         for node in nodes:
             at = _describe(node)
-            if needed.intersection(node.output[1:]):
+            if needed.intersection(node.outputs[1:]):
                 raise UnsupportedError("has a second output")
-            low.blobs[node.output[0]] = HANDLERS[node.op_type](low, node)
+            low.blobs[node.outputs[0]] = clamped(low, HANDLERS[node.operator](low, node), node.clamp)
         at = "an output"
         ports = {"inputs": [_port(low, name) for name in inputs], "outputs": [_port(low, name) for name in outputs]}
     except UnsupportedError as error:
@@ -53,15 +53,15 @@ def _port(low: Lowering, name: str) -> dict[str, Any]:
     return {"name": name, "shape": low.shapes[name], "blob": blob.name, "dims": blob.dims}
 
 
-def _needed(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes and tensors that carry data to the outputs. Those that compute a Reshape's sizes do not."""
-    tensors, nodes = {value.name for value in graph.output}, []
-    for node in reversed(graph.node):
-        if tensors.intersection(node.output):
+def _needed(low: Lowering) -> tuple[list[Node], set[str]]:
+    """The nodes and tensors that carry data to the outputs."""
+    tensors, nodes = set(low.plan.outputs), []
+    for node in reversed(low.plan.nodes):
+        if tensors.intersection(node.outputs) - low.constants.keys():
             nodes.append(node)
-            tensors.update(filter(None, node.input[:1] if node.op_type in VIEWS else node.input))
+            tensors.update(filter(None, node.inputs))
     return nodes[::-1], tensors
 
 
-def _describe(node: onnx.NodeProto) -> str:
-    return f"{node.name or next(filter(None, node.output))} ({node.op_type})"
+def _describe(node: Node) -> str:
+    return f"{node.name} ({node.operator})"

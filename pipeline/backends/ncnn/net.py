@@ -32,9 +32,9 @@ class Blob:
 
 @dataclass(frozen=True)
 class Integers:
-    """A layer's weights as codes. The scales divide, as in the plan; ncnn's files hold their reciprocals."""
+    """A layer's integer weights. The scales divide, as in the plan; ncnn's files hold their reciprocals."""
 
-    codes: Array
+    values: Array
     weight_scales: Array
     input_scale: float
 
@@ -89,8 +89,8 @@ class Net:
         for layer in self.layers:
             arrays = layer.arrays
             if int8 and layer.integers:
-                codes = layer.integers.codes.astype(np.int8).tobytes()
-                parts += [_INT8_TAG, codes, bytes(-len(codes) % 4)]
+                quantized = layer.integers.values.astype(np.int8).tobytes()
+                parts += [_INT8_TAG, quantized, bytes(-len(quantized) % 4)]
                 arrays += layer.integers.multipliers()
             elif layer.weights is not None:
                 parts.append(_FLOAT_TAG)

@@ -6,11 +6,12 @@ from functools import partial
 from itertools import permutations
 
 import numpy as np
-import onnx
 
 from pipeline.backends.ncnn import windows
-from pipeline.backends.ncnn.lowering import Lowering, UnsupportedError, attributes, mat_dims
+from pipeline.backends.ncnn.lowering import Lowering, mat_dims
 from pipeline.backends.ncnn.net import Blob, Dims, Value
+from pipeline.ops.base import UnsupportedError
+from pipeline.qgraph.plan import NO_CLAMP, Clamp, Node
 
 VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
 """These keep the order of their first input's values, so they need no layer."""
@@ -33,131 +34,136 @@ _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
 _TAKE_AN_ACTIVATION = {"Convolution", "ConvolutionDepthWise", "InnerProduct"}
 
 
-def _pointwise(kind: str, params: dict[int, Value], low: Lowering, node: onnx.NodeProto) -> Blob:
-    source = low.blob(node.input[0])
-    return low.net.add(kind, node.output[0], [source], source.dims, params)
+def _pointwise(kind: str, params: dict[int, Value], low: Lowering, node: Node) -> Blob:
+    source = low.blob(node.inputs[0])
+    return low.net.add(kind, node.outputs[0], [source], source.dims, params)
 
 
-def _relu(low: Lowering, node: onnx.NodeProto) -> Blob:
-    source, last = low.blob(node.input[0]), low.net.layers[-1]
-    readers = sum(low.readers[name] for name, blob in low.blobs.items() if blob == source)
-    if readers == 1 and last.name == source.name and last.kind in _TAKE_AN_ACTIVATION:
-        last.params[9] = 1
-        return source
-    return _pointwise("ReLU", {}, low, node)
+def clamped(low: Lowering, source: Blob, clamp: Clamp) -> Blob:
+    """`source` is the last layer's result."""
+    if clamp != (0, math.inf):
+        return (
+            source
+            if clamp == NO_CLAMP
+            else low.net.add("Clip", source.name, [source], source.dims, dict(enumerate(clamp)))
+        )
+    if low.net.layers[-1].kind not in _TAKE_AN_ACTIVATION:
+        return low.net.add("ReLU", source.name, [source], source.dims)
+    low.net.layers[-1].params[9] = 1
+    return source
 
 
-def _leaky_relu(low: Lowering, node: onnx.NodeProto) -> Blob:
-    return _pointwise("ReLU", {0: attributes(node).get("alpha", 0.01)}, low, node)
+def _leaky_relu(low: Lowering, node: Node) -> Blob:
+    return _pointwise("ReLU", {0: node.attributes.get("alpha", 0.01)}, low, node)
 
 
-def _hard_sigmoid(low: Lowering, node: onnx.NodeProto) -> Blob:
-    given = attributes(node)
+def _hard_sigmoid(low: Lowering, node: Node) -> Blob:
+    given = node.attributes
     return _pointwise("HardSigmoid", {0: given.get("alpha", 0.2), 1: given.get("beta", 0.5)}, low, node)
 
 
-def _clip(low: Lowering, node: onnx.NodeProto) -> Blob:
+def _clip(low: Lowering, node: Node) -> Blob:
     bounds = {key: low.constant(node, key + 1) for key in (0, 1)}
     return _pointwise("Clip", {key: float(each.item()) for key, each in bounds.items() if each is not None}, low, node)
 
 
-def _prelu(low: Lowering, node: onnx.NodeProto) -> Blob:
-    slope, shape = low.constant(node, 1), low.shapes[node.input[0]]
+def _prelu(low: Lowering, node: Node) -> Blob:
+    slope, shape = low.constant(node, 1), low.shapes[node.inputs[0]]
     assert slope is not None
     if slope.size > 1 and _aligned(slope.shape, len(shape))[1] != slope.size:
         raise UnsupportedError("has slopes along another axis than the channels")
-    source = low.blob(node.input[0], _by_channel(shape))
-    blob = low.net.add("PReLU", node.output[0], [source], source.dims, {0: slope.size})
+    source = low.blob(node.inputs[0], _by_channel(shape))
+    blob = low.net.add("PReLU", node.outputs[0], [source], source.dims, {0: slope.size})
     low.net.layers[-1].arrays = (slope,)
     return blob
 
 
-def _batch_normalization(low: Lowering, node: onnx.NodeProto) -> Blob:
+def _batch_normalization(low: Lowering, node: Node) -> Blob:
     gain, shift, mean, variance = (np.asarray(low.constant(node, index)) for index in (1, 2, 3, 4))
-    gain = gain / np.sqrt(variance + np.float32(attributes(node).get("epsilon", 1e-5)))
-    source = low.blob(node.input[0], _by_channel(low.shapes[node.input[0]]))
+    gain = gain / np.sqrt(variance + np.float32(node.attributes.get("epsilon", 1e-5)))
+    source = low.blob(node.inputs[0], _by_channel(low.shapes[node.inputs[0]]))
     return windows.scale_channels(low, source, gain, shift - mean * gain)
 
 
-def _binary(low: Lowering, node: onnx.NodeProto) -> Blob:
-    if len(node.input) != 2:
+def _binary(low: Lowering, node: Node) -> Blob:
+    if len(node.inputs) != 2:
         raise UnsupportedError("does not have two inputs")
-    (left, right), shape, code = node.input, low.shapes[node.output[0]], _BINARY[node.op_type]
+    (left, right), shape, code = node.inputs, low.shapes[node.outputs[0]], _BINARY[node.operator]
     if right in low.constants and low.constants[right].size == 1:
         return _pointwise("BinaryOp", {0: code, 1: 1, 2: float(low.constants[right].item())}, low, node)
     if low.shapes[left] == low.shapes[right]:
         first = low.blob(left)
-        return low.net.add("BinaryOp", node.output[0], [first, low.blob(right, first.dims)], first.dims, {0: code})
+        return low.net.add("BinaryOp", node.outputs[0], [first, low.blob(right, first.dims)], first.dims, {0: code})
     dims = mat_dims(shape)
-    sources = [low.blob(name, _aligned(low.shapes[name], len(dims))) for name in node.input]
-    return low.net.add("BinaryOp", node.output[0], sources, dims, {0: code})
+    sources = [low.blob(name, _aligned(low.shapes[name], len(dims))) for name in node.inputs]
+    return low.net.add("BinaryOp", node.outputs[0], sources, dims, {0: code})
 
 
-def _softmax(low: Lowering, node: onnx.NodeProto) -> Blob:
-    dims = _around(low.shapes[node.input[0]], attributes(node).get("axis", -1))
-    return low.net.add("Softmax", node.output[0], [low.blob(node.input[0], dims)], dims, {0: 1, 1: 1})
+def _softmax(low: Lowering, node: Node) -> Blob:
+    dims = _around(low.shapes[node.inputs[0]], node.attributes.get("axis", -1))
+    return low.net.add("Softmax", node.outputs[0], [low.blob(node.inputs[0], dims)], dims, {0: 1, 1: 1})
 
 
-def _concat(low: Lowering, node: onnx.NodeProto) -> Blob:
-    shape = low.shapes[node.output[0]]
-    dims, axis = mat_dims(shape), attributes(node)["axis"] % len(shape) - len(shape)
-    sources = [low.blob(name, _aligned(low.shapes[name], len(dims))) for name in node.input]
-    return low.net.add("Concat", node.output[0], sources, dims, {0: axis % len(dims)})
+def _concat(low: Lowering, node: Node) -> Blob:
+    shape = low.shapes[node.outputs[0]]
+    dims, axis = mat_dims(shape), node.attributes["axis"] % len(shape) - len(shape)
+    sources = [low.blob(name, _aligned(low.shapes[name], len(dims))) for name in node.inputs]
+    return low.net.add("Concat", node.outputs[0], sources, dims, {0: axis % len(dims)})
 
 
-def _transpose(low: Lowering, node: onnx.NodeProto) -> Blob:
-    shape = low.shapes[node.input[0]]
-    order = [axis for axis in attributes(node).get("perm", range(len(shape))[::-1]) if shape[axis] > 1]
+def _transpose(low: Lowering, node: Node) -> Blob:
+    shape = low.shapes[node.inputs[0]]
+    order = [axis for axis in node.attributes.get("perm", range(len(shape))[::-1]) if shape[axis] > 1]
     kept = sorted(order)
     if order == kept:
-        return low.blob(node.input[0])
-    source = low.blob(node.input[0], mat_dims(tuple(shape[axis] for axis in kept)))
+        return low.blob(node.inputs[0])
+    source = low.blob(node.inputs[0], mat_dims(tuple(shape[axis] for axis in kept)))
     kind = list(permutations(kept)).index(tuple(order))  # ncnn numbers the orders lexically, outermost axis first.
-    return low.net.add("Permute", node.output[0], [source], tuple(shape[axis] for axis in order), {0: kind})
+    return low.net.add("Permute", node.outputs[0], [source], tuple(shape[axis] for axis in order), {0: kind})
 
 
-def _pad(low: Lowering, node: onnx.NodeProto) -> Blob:
+def _pad(low: Lowering, node: Node) -> Blob:
     pads, value, axes = (low.constant(node, index) for index in (1, 2, 3))
-    shape, mode = low.shapes[node.input[0]], attributes(node).get("mode", "constant")
+    shape, mode = low.shapes[node.inputs[0]], node.attributes.get("mode", "constant")
     assert pads is not None
     sides = np.zeros((2, len(shape)), int)
     sides[:, slice(None) if axes is None else axes] = pads.reshape(2, -1)
     if mode not in _PAD_MODES or sides.min() < 0:
         raise UnsupportedError("wraps around or crops")
-    blob, sizes = low.blob(node.input[0]), list(shape)
+    blob, sizes = low.blob(node.inputs[0]), list(shape)
     for axis in np.flatnonzero(sides.any(axis=0)).tolist():
         source = low.net.reshape(blob, _around(tuple(sizes), axis))
         sizes[axis] += int(sides[:, axis].sum())
         params: dict[int, Value] = {0: sides[0, axis], 1: sides[1, axis], 4: _PAD_MODES[mode]}
         params[5] = 0.0 if value is None else float(value.item())
-        blob = low.net.add("Padding", node.output[0], [source], _around(tuple(sizes), axis), params)
+        blob = low.net.add("Padding", node.outputs[0], [source], _around(tuple(sizes), axis), params)
     return blob
 
 
-def _slice(low: Lowering, node: onnx.NodeProto) -> Blob:
+def _slice(low: Lowering, node: Node) -> Blob:
     starts, ends, axes, steps = (low.constant(node, index) for index in (1, 2, 3, 4))
     assert starts is not None and ends is not None
     if steps is not None and (steps != 1).any():
         raise UnsupportedError("has a step other than 1")
-    blob, sizes = low.blob(node.input[0]), list(low.shapes[node.input[0]])
+    blob, sizes = low.blob(node.inputs[0]), list(low.shapes[node.inputs[0]])
     for start, end, axis in zip(starts, ends, range(len(starts)) if axes is None else axes.tolist(), strict=True):
         start, end, _ = slice(int(start), int(end)).indices(sizes[axis])
         source = low.net.reshape(blob, _around(tuple(sizes), axis))
         sizes[axis] = end - start
         params: dict[int, Value] = {9: [start], 10: [end], 11: [1]}
-        blob = low.net.add("Crop", node.output[0], [source], _around(tuple(sizes), axis), params)
+        blob = low.net.add("Crop", node.outputs[0], [source], _around(tuple(sizes), axis), params)
     return blob
 
 
-def _reduce(low: Lowering, node: onnx.NodeProto) -> Blob:
-    given, listed = attributes(node), low.constant(node, 1)
-    blob, sizes = low.blob(node.input[0]), list(low.shapes[node.input[0]])
+def _reduce(low: Lowering, node: Node) -> Blob:
+    given, listed = node.attributes, low.constant(node, 1)
+    blob, sizes = low.blob(node.inputs[0]), list(low.shapes[node.inputs[0]])
     axes = given.get("axes", [] if listed is None else listed.tolist())
     for axis in axes or ([] if given.get("noop_with_empty_axes") else range(len(sizes))):
         source = low.net.reshape(blob, _around(tuple(sizes), axis))
         sizes[axis] = 1
-        params: dict[int, Value] = {0: _REDUCTIONS[node.op_type], 1: 0, 3: [1], 4: 1, 5: 1}
-        blob = low.net.add("Reduction", node.output[0], [source], _around(tuple(sizes), axis), params)
+        params: dict[int, Value] = {0: _REDUCTIONS[node.operator], 1: 0, 3: [1], 4: 1, 5: 1}
+        blob = low.net.add("Reduction", node.outputs[0], [source], _around(tuple(sizes), axis), params)
     return blob
 
 
@@ -178,13 +184,13 @@ def _aligned(shape: Dims, rank: int) -> Dims:
     return ((1,) * rank + shape)[-rank:]
 
 
-HANDLERS: dict[str, Callable[[Lowering, onnx.NodeProto], Blob]] = {
+HANDLERS: dict[str, Callable[[Lowering, Node], Blob]] = {
     "Conv": windows.convolution,
     "ConvTranspose": windows.transposed_convolution,
     "Gemm": windows.inner_product,
     "MatMul": windows.inner_product,
     **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"), windows.pooling),
-    **dict.fromkeys(VIEWS, lambda low, node: low.blob(node.input[0])),
+    **dict.fromkeys(VIEWS, lambda low, node: low.blob(node.inputs[0])),
     **dict.fromkeys(_BINARY, _binary),
     **dict.fromkeys(_REDUCTIONS, _reduce),
     **{name: partial(_pointwise, "UnaryOp", {0: code}) for name, code in _UNARY.items()},
@@ -192,7 +198,7 @@ HANDLERS: dict[str, Callable[[Lowering, onnx.NodeProto], Blob]] = {
     "Tanh": partial(_pointwise, "TanH", {}),
     "HardSwish": partial(_pointwise, "HardSwish", {0: 1 / 6, 1: 0.5}),
     "HardSigmoid": _hard_sigmoid,
-    "Relu": _relu,
+    "Relu": partial(_pointwise, "ReLU", {}),
     "LeakyRelu": _leaky_relu,
     "PRelu": _prelu,
     "Clip": _clip,

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import onnx
 
-from pipeline.backends.ncnn.lowering import Lowering, UnsupportedError, attributes
+from pipeline.backends.ncnn.lowering import Lowering
 from pipeline.backends.ncnn.net import Blob, Integers, Value
+from pipeline.ops.base import UnsupportedError
+from pipeline.ops.windows import Window
+from pipeline.qgraph.plan import Node
 from pipeline.recipe.spec import Array
 
 _NO_WINOGRAD = {31: 1 << 6}
@@ -15,47 +17,45 @@ _WINOGRAD_GAIN = 576
 """F(4, 3) in integers carries each sum at 24 x 24 times its value, in 32 bits."""
 
 
-def convolution(low: Lowering, node: onnx.NodeProto) -> Blob:
+def convolution(low: Lowering, node: Node) -> Blob:
     weights, bias = _parameters(low, node)
-    channels, group = len(weights), attributes(node).get("group", 1)
+    channels, group = len(weights), node.attributes.get("group", 1)
     integers = _integers(low, node, channels)
     # A grouped layer has one scale a group. Its channels' own scales follow it, so that no weight is rounded again.
     rescaled = integers if 1 < group < channels else None
     if rescaled:
-        integers = Integers(rescaled.codes, np.ones(group, np.float32), rescaled.input_scale)
-        weights = rescaled.codes
-    params = _convolution_params(low, node, weights) | {0: channels} | ({7: group} if group > 1 else {})
-    if integers and weights.shape[2:] == (3, 3) and _overflows_winograd(integers.codes):
+        integers = Integers(rescaled.values, np.ones(group, np.float32), rescaled.input_scale)
+        weights = rescaled.values
+    params = _convolution_params(node, weights) | {0: channels} | ({7: group} if group > 1 else {})
+    if integers and weights.shape[2:] == (3, 3) and _overflows_winograd(integers.values):
         params |= _NO_WINOGRAD
-    source = low.blob(node.input[0], low.planes(node.input[0]))
+    source = low.blob(node.inputs[0], low.planes(node.inputs[0]))
     kind = "ConvolutionDepthWise" if group > 1 else "Convolution"
-    blob = low.net.add(kind, node.output[0], [source], low.planes(node.output[0]), params)
+    blob = low.net.add(kind, node.outputs[0], [source], low.planes(node.outputs[0]), params)
     _attach(low, weights, None if rescaled else bias, integers, bias_key=5)
     if rescaled:
         return scale_channels(low, blob, rescaled.weight_scales, np.zeros(channels) if bias is None else bias)
     return blob
 
 
-def transposed_convolution(low: Lowering, node: onnx.NodeProto) -> Blob:
+def transposed_convolution(low: Lowering, node: Node) -> Blob:
     """Always in float: ncnn has no int8 for it."""
     weights, bias = _parameters(low, node)
-    given = attributes(node)
-    if "output_shape" in given or given.get("auto_pad", "NOTSET").startswith("SAME"):
-        raise UnsupportedError("has no explicit pads")
-    group, dims = given.get("group", 1), low.planes(node.output[0])
-    extra_rows, extra_columns = _pair(given.get("output_padding", []), 0)
-    params = _convolution_params(low, node, weights) | {0: dims[0], 7: group, 18: extra_columns, 19: extra_rows}
-    source = low.blob(node.input[0], low.planes(node.input[0]))
+    given = node.attributes
+    group, dims, window = given.get("group", 1), low.planes(node.outputs[0]), _window(node)
+    extra_rows, extra_columns = _pair([max(-crop, 0) for crop in window.after], 0)
+    params = _convolution_params(node, weights) | {0: dims[0], 7: group, 18: extra_columns, 19: extra_rows}
+    source = low.blob(node.inputs[0], low.planes(node.inputs[0]))
     blob = low.net.add(
-        "DeconvolutionDepthWise" if group > 1 else "Deconvolution", node.output[0], [source], dims, params
+        "DeconvolutionDepthWise" if group > 1 else "Deconvolution", node.outputs[0], [source], dims, params
     )
     _attach(low, weights.reshape(group, -1, *weights.shape[1:]).swapaxes(1, 2), bias, None, bias_key=5)
     return blob
 
 
-def inner_product(low: Lowering, node: onnx.NodeProto) -> Blob:
+def inner_product(low: Lowering, node: Node) -> Blob:
     weights, bias = _parameters(low, node)
-    given = attributes(node)
+    given = node.attributes
     if weights.ndim != 2 or given.get("transA") or given.get("alpha", 1) != 1 or given.get("beta", 1) != 1:
         raise UnsupportedError("is not a plain product with a matrix")
     transposed = not given.get("transB")
@@ -63,37 +63,38 @@ def inner_product(low: Lowering, node: onnx.NodeProto) -> Blob:
     if bias is not None and bias.size not in (1, channels):
         raise UnsupportedError("has a bias for each row")
     if (integers := _integers(low, node, channels)) and transposed:
-        integers = Integers(integers.codes.T, integers.weight_scales, integers.input_scale)
-    rows = math.prod(low.shapes[node.input[0]][:-1])
+        integers = Integers(integers.values.T, integers.weight_scales, integers.input_scale)
+    rows = math.prod(low.shapes[node.inputs[0]][:-1])
     leading = (rows,) if rows > 1 else ()
-    source = low.blob(node.input[0], (*leading, depth))
-    blob = low.net.add("InnerProduct", node.output[0], [source], (*leading, channels), {0: channels, 2: weights.size})
+    source = low.blob(node.inputs[0], (*leading, depth))
+    blob = low.net.add("InnerProduct", node.outputs[0], [source], (*leading, channels), {0: channels, 2: weights.size})
     _attach(low, weights, None if bias is None else np.resize(bias, channels), integers, bias_key=1)
     return blob
 
 
-def pooling(low: Lowering, node: onnx.NodeProto) -> Blob:
-    given = attributes(node)
-    source, dims = low.blob(node.input[0], low.planes(node.input[0])), low.planes(node.output[0])
-    params: dict[int, Value] = {0: int("Average" in node.op_type)}
-    if node.op_type.startswith("Global"):
-        return low.net.add("Pooling", node.output[0], [source], dims[:1], params | {4: 1})
-    kernel, stride = _pair(given["kernel_shape"], 1), _pair(given.get("strides", []), 1)
-    if _pair(given.get("dilations", []), 1) != (1, 1):
+def pooling(low: Lowering, node: Node) -> Blob:
+    given = node.attributes
+    source, dims = low.blob(node.inputs[0], low.planes(node.inputs[0])), low.planes(node.outputs[0])
+    params: dict[int, Value] = {0: int("Average" in node.operator)}
+    if node.operator.startswith("Global"):
+        return low.net.add("Pooling", node.outputs[0], [source], dims[:1], params | {4: 1})
+    window = _window(node)
+    kernel, stride = _pair(window.kernel, 1), _pair(window.strides, 1)
+    if max(window.dilations) > 1:
         raise UnsupportedError("is dilated")
-    top, left, *declared = _pads(low, node, kernel)
+    (top, left), declared = _pair(window.before, 0), _pair(window.after, 0)
     # With ceil_mode the last window hangs over the declared padding.
     bottom, right = (
-        max(pad, (out - 1) * step + window - size - before)
-        for pad, out, step, window, size, before in zip(
+        max(pad, (out - 1) * step + taps - size - before)
+        for pad, out, step, taps, size, before in zip(
             declared, dims[1:], stride, kernel, source.dims[1:], (top, left), strict=True
         )
     )
     counts_padding = given.get("count_include_pad", 0)
-    if counts_padding and [bottom, right] != declared:
+    if counts_padding and (bottom, right) != declared:
         raise UnsupportedError("combines ceil_mode with count_include_pad")
     params |= {1: kernel[1], 11: kernel[0], 2: stride[1], 12: stride[0], 5: 1, 6: counts_padding}
-    return low.net.add("Pooling", node.output[0], [source], dims, params | {3: left, 13: top, 14: right, 15: bottom})
+    return low.net.add("Pooling", node.outputs[0], [source], dims, params | {3: left, 13: top, 14: right, 15: bottom})
 
 
 def scale_channels(low: Lowering, source: Blob, gain: Array, shift: Array) -> Blob:
@@ -102,14 +103,14 @@ def scale_channels(low: Lowering, source: Blob, gain: Array, shift: Array) -> Bl
     return blob
 
 
-def _parameters(low: Lowering, node: onnx.NodeProto) -> tuple[Array, Array | None]:
+def _parameters(low: Lowering, node: Node) -> tuple[Array, Array | None]:
     weights = low.constant(node, 1)
     assert weights is not None
-    return weights, low.constant(node, 2)
+    return weights, low.constant(node, 2) if node.addend is None else node.addend
 
 
-def _integers(low: Lowering, node: onnx.NodeProto, channels: int) -> Integers | None:
-    layer, encoding = low.plan.layers.get(node.output[0]), low.plan.activations.get(node.input[0])
+def _integers(low: Lowering, node: Node, channels: int) -> Integers | None:
+    layer, encoding = node.layer, low.plan.activations.get(node.inputs[0])
     if layer is None or encoding is None:
         return None
     if (encoding.dtype, encoding.zero_point) != ("int8", 0):
@@ -125,32 +126,23 @@ def _attach(low: Lowering, weights: Array, bias: Array | None, integers: Integer
         layer.params[bias_key], layer.arrays = 1, (bias,)
 
 
-def _overflows_winograd(codes: Array) -> bool:
-    largest_sum = 127 * int(np.abs(codes.astype(np.int64)).sum(axis=(1, 2, 3)).max())
+def _overflows_winograd(quantized: Array) -> bool:
+    largest_sum = 127 * int(np.abs(quantized.astype(np.int64)).sum(axis=(1, 2, 3)).max())
     return largest_sum * _WINOGRAD_GAIN >= 2**31
 
 
-def _convolution_params(low: Lowering, node: onnx.NodeProto, weights: Array) -> dict[int, Value]:
-    given = attributes(node)
-    kernel = _pair(weights.shape[2:], 1)
-    stride, dilation = _pair(given.get("strides", []), 1), _pair(given.get("dilations", []), 1)
-    top, left, bottom, right = _pads(low, node, [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)])
-    window = {1: kernel[1], 11: kernel[0], 2: dilation[1], 12: dilation[0], 3: stride[1], 13: stride[0]}
-    return {**window, 4: left, 14: top, 15: right, 16: bottom, 6: weights.size}
+def _convolution_params(node: Node, weights: Array) -> dict[int, Value]:
+    window = _window(node)
+    kernel, stride, dilation = (_pair(each, 1) for each in (window.kernel, window.strides, window.dilations))
+    (top, left), (bottom, right) = _pair(window.before, 0), _pair([max(pad, 0) for pad in window.after], 0)
+    sizes = {1: kernel[1], 11: kernel[0], 2: dilation[1], 12: dilation[0], 3: stride[1], 13: stride[0]}
+    return {**sizes, 4: left, 14: top, 15: right, 16: bottom, 6: weights.size}
 
 
-def _pads(low: Lowering, node: onnx.NodeProto, extent: Sequence[int]) -> tuple[int, ...]:
-    """Top, left, bottom and right."""
-    given = attributes(node)
-    mode = given.get("auto_pad", "NOTSET")
-    if not mode.startswith("SAME"):
-        pads = given.get("pads", [])
-        return (*_pair(pads[: len(pads) // 2], 0), *_pair(pads[len(pads) // 2 :], 0))
-    sizes, outs = low.planes(node.input[0])[1:], low.planes(node.output[0])[1:]
-    axes = zip(outs, _pair(given.get("strides", []), 1), extent, sizes, strict=True)
-    totals = [max(0, (out - 1) * step + window - size) for out, step, window, size in axes]
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return (*less, *more) if mode == "SAME_UPPER" else (*more, *less)
+def _window(node: Node) -> Window:
+    if node.window is None:
+        raise UnsupportedError("reads a tensor whose size depends on values")
+    return node.window
 
 
 def _pair(values: Sequence[int], default: int) -> tuple[int, int]:

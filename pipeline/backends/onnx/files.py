@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from pipeline.backends.onnx.sections import Precision
+from pipeline.backends.onnx.backend import Precision
 from pipeline.ir.editing import for_shipping
 from pipeline.qgraph.plan import Plan
 from pipeline.qgraph.qdq import to_qdq
@@ -38,7 +38,7 @@ def facts_about(path: Path, plan: Plan, precision: Precision) -> dict[str, Any]:
 
         return {"casts": count_casts(onnx.load(path)), "float32_nodes": list(plan.keep_float32)}
     if precision is Precision.INT8 and plan.integer_io:
-        names = [value.name for value in (*plan.model.graph.input, *plan.model.graph.output)]
+        names = [*plan.inputs, *plan.outputs]
         return {"encodings": {name: asdict(plan.activations[name]) for name in names if name in plan.activations}}
     return {}
 
@@ -52,9 +52,9 @@ class IntegerInterface:
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
         known = self.plan.activations
-        outputs = {value.name for value in self.plan.model.graph.output} & set(known)
-        codes = [{name: known[name].quantize(v) if name in known else v for name, v in s.items()} for s in samples]
+        outputs = set(self.plan.outputs) & set(known)
+        fed = [{name: known[name].quantize(v) if name in known else v for name, v in s.items()} for s in samples]
         return [
             {name: known[name].dequantize(v) if name in outputs else v for name, v in result.items()}
-            for result in self.inner.run(codes)
+            for result in self.inner.run(fed)
         ]

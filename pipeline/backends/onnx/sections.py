@@ -1,22 +1,16 @@
 """The `Type=ONNX` export."""
 
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
 
 from pipeline import __version__
 from pipeline.backends.base import Assessment, Context, Exporter
+from pipeline.backends.onnx.backend import FLOAT16, FLOAT32, INT8, Precision
+from pipeline.qgraph.backend import Backend
 from pipeline.qgraph.plan import Plan
-from pipeline.quant.request import Capabilities
 from pipeline.recipe.sections.registry import section
 from pipeline.runtime.base import Runner, Tensors
 from pipeline.runtime.session import Session
-
-
-class Precision(StrEnum):
-    INT8 = "Int8"
-    FLOAT16 = "Float16"
-    FLOAT32 = "Float32"
 
 
 @section("ONNX")
@@ -27,9 +21,8 @@ class OnnxExport(Exporter):
     """Int8 is in QDQ form, which runtimes fuse into integer kernels. Float16 keeps in float32 the nodes whose
     values would not fit. Float32 is the model with its constants and BatchNorm folded."""
 
-    def capabilities(self) -> Capabilities:
-        integers = self.precision is Precision.INT8
-        return Capabilities(integers, needs_half=self.precision is Precision.FLOAT16, host_kernels=integers)
+    def backend(self) -> Backend:
+        return {Precision.INT8: INT8, Precision.FLOAT16: FLOAT16, Precision.FLOAT32: FLOAT32}[self.precision]
 
     def write(self, plan: Plan, context: Context, folder: Path) -> None:
         from pipeline.backends.onnx.files import model_for

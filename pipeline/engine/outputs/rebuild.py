@@ -10,10 +10,11 @@ from pipeline.engine.digest import file_digest
 from pipeline.engine.outputs.folder import is_inside, recover, staged, writing_to
 from pipeline.engine.outputs.manifest import MANIFEST, Manifest, read_manifest
 from pipeline.model.streaming.stream import Framing
-from pipeline.qgraph.storage import Archive, load_plan
+from pipeline.qgraph.storage import load_plans
 from pipeline.recipe.catalog import load_catalog
 from pipeline.recipe.sections.registry import Role, section_types
 from pipeline.recipe.spec import Spec
+from pipeline.support.archive import Archive
 from pipeline.support.errors import DataError
 
 PLAN_FILE = "plan.zip"
@@ -45,13 +46,13 @@ def export_again(run: Path, out: Path) -> Rebuilt:
     if not (run / MANIFEST.file).is_file():
         raise DataError(f"{run} is not a run's folder: it has no {MANIFEST.file}", fix="name the --out of a run")
     manifest = read_manifest(run)
-    plan = load_plan(_read(run, PLAN_FILE, manifest), run / PLAN_FILE)
+    plans = load_plans(_read(run, PLAN_FILE, manifest), run / PLAN_FILE)
     in_place = out.is_dir() and out.samefile(run)
     with tempfile.TemporaryDirectory() as scratch, staged(out, same_run=in_place) as staging:
         settings = _archive().unpack(_read(run, EXPORTS_FILE, manifest), run / EXPORTS_FILE, Path(scratch))
         for name, exporter in settings.exports.items():
             with writing_to(out):
-                exporter.write(plan, settings.context, export_folder(staging.path, name))
+                exporter.write(plans.of(name), settings.context, export_folder(staging.path, name))
         written = staging.hashes()
     files = {name: tuple(file for file in written if file.startswith(f"{name}/")) for name in settings.exports}
     expected = {name: sha for name, sha in manifest.outputs.items() if name not in (PLAN_FILE, EXPORTS_FILE)}

@@ -4,7 +4,7 @@ import platform
 from collections.abc import Mapping
 from pathlib import Path
 
-from pipeline.check.checked import Checked
+from pipeline.checks.checked import Checked
 from pipeline.engine.job import Job
 from pipeline.engine.outputs.environment import cpu_features, optional_versions, origin, versions
 from pipeline.engine.outputs.manifest import DataRecord, Manifest

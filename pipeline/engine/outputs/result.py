@@ -73,6 +73,8 @@ class ExportResult(Scores):
     """False where nothing here can run the export."""
     facts: Json = field(default_factory=dict)
     """What the exporter found in its own folder, such as RAM and flash."""
+    quantization: Findings | None = None
+    """Of its own plan, where that is not the run's first."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Export:
         self._node = job.checked.exports[name]
         self.exporter = self._node.config
         self.folder = export_folder(staging, name)
-        self._job, self._planning, self._cleanup = job, planning, cleanup
+        self._job, self.planning, self._cleanup = job, planning, cleanup
         task = job.scheduler.task
         self._files = task(
             "export", planning.task, self.exporter, job.checked.context, job.checked.private, compute=self._write
@@ -43,8 +43,7 @@ class Export:
 
     @property
     def precision(self) -> str:
-        needs = self.exporter.capabilities()
-        return "int8" if needs.needs_integers else "float16" if needs.needs_half else "float32"
+        return str(self.planning.backend.precision)
 
     def write(self) -> None:
         product = self._files.product
@@ -63,7 +62,7 @@ class Export:
 
     def load(self, probes: Sequence[str]) -> Runner | None:
         scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")))
-        runner = self.exporter.load(self._planning.plan, self.folder, scratch, probes)
+        runner = self.exporter.load(self.planning.plan, self.folder, scratch, probes)
         if close := getattr(runner, "close", None):
             self._cleanup.callback(close)
         return runner
@@ -79,7 +78,7 @@ class Export:
 
     def _write(self) -> Product:
         try:
-            self.exporter.write(self._planning.plan, self._planning.context, self.folder)
+            self.exporter.write(self.planning.plan, self.planning.context, self.folder)
         except SectionError as error:
             raise RecipeError(self._node.locate(error)) from error
         files = files_in(self.folder)
@@ -87,7 +86,7 @@ class Export:
         return Product({"executable": executable}, {name: path.read_bytes() for name, path in files.items()})
 
     def _assess(self) -> Product:
-        found = self.exporter.assess(self._planning.plan, self.folder, self.runner, self._job.scored_inferences)
+        found = self.exporter.assess(self.planning.plan, self.folder, self.runner, self._job.scored_inferences)
         for notice in found.notices:
             logger.warning(notice)
         return Product({"runnable": self.runner is not None, "facts": found.facts, "failures": found.failures})

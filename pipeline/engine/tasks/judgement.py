@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.engine.outputs.result import Budget
-from pipeline.quant.request import Capabilities
+from pipeline.qgraph.backend import Backend, Compute
 from pipeline.targets.base import Json
 from pipeline.targets.budget import Verdict
 from pipeline.targets.floor import symptoms
@@ -32,16 +32,16 @@ def misses(export: str, scoring_set: str, calibration: Sequence[Verdict], scored
     return failures
 
 
-def out_of_reach(restrictions: Mapping[str, Capabilities], pinned: Sequence[str]) -> str:
-    """Why a missed budget lifted nothing. `restrictions` are by section; `pinned` sections hold layers in int8."""
-    reasons = [f"[{name}] rules out float layers" for name, can in restrictions.items() if not can.float_layers]
-    reasons += [f"[{name}] rules out 16 bits" for name, can in restrictions.items() if not can.int16_activations]
-    reasons += [f"[{name}] pins layers" for name in pinned]
-    if not reasons:
-        return "no lifting would meet the budgets, so nothing was lifted for them\n  fix: loosen the budget"
+def out_of_reach(restrictions: Mapping[str, Backend], pinned: Sequence[str]) -> str:
+    """Why a missed budget promoted nothing. `restrictions` are by section; `pinned` sections hold layers in int8."""
+    words = {Compute.FLOAT: "float layers", Compute.INT16: "16 bits"}
+    lacking = ((name, words[each]) for each in words for name, has in restrictions.items() if not has.has_layers(each))
+    reasons = [*(f"[{name}] rules out {what}" for name, what in lacking), *(f"[{name}] pins layers" for name in pinned)]
+    told = "the budgets are out of reach even with mixed precision, so no layer was promoted"
     return (
-        f"no lifting that the recipe allows would meet the budgets, so nothing was lifted: {'; '.join(reasons)}"
-        "\n  fix: loosen the budget, or move such a section to a recipe of its own"
+        f"{told}: {'; '.join(reasons)}\n  fix: loosen the budget, or that limit"
+        if reasons
+        else f"{told}\n  fix: loosen the budget"
     )
 
 
@@ -55,7 +55,7 @@ def under_the_floor(export: str, scores: Json, worst_layers: Sequence[str]) -> l
         lines.append(f"the layers that cost most: {', '.join(worst_layers[:_WORST_LAYERS])}")
     lines.append(
         "fix: set MinSqnr or MaxAccuracyDrop in [quantization] to what you need, and as few layers as that takes are "
-        "lifted; a low budget accepts this result"
+        "promoted to 16 bits or float; a low budget accepts this result"
     )
     return ["\n  ".join(lines)]
 

@@ -4,17 +4,18 @@ from collections import Counter
 
 import numpy as np
 
-from pipeline.ops.operators import OPERATORS, Kind
-from pipeline.qgraph.plan import SAFE_BITS, Plan
+from pipeline.backends.onnx.backend import INT8
+from pipeline.qgraph.backend import Compute
+from pipeline.qgraph.encoding import SAFE_BITS
+from pipeline.qgraph.plan import Plan
 from pipeline.quant.scheme import Scheme
 
 _TERMS = 64
-_IN_FLOAT = {name for name, each in OPERATORS.items() if each.kind is Kind.POINTWISE} - {"LeakyRelu", "Sigmoid"}
 
 
 def without_integer_kernels(plan: Plan) -> list[str]:
     """The activation functions that ONNX Runtime computes in float even between integer layers, counted by type."""
-    counts = Counter(node.op_type for node in plan.model.graph.node if node.op_type in _IN_FLOAT)
+    counts = Counter(node.operator for node in plan.nodes if INT8.kernels(node.operator).costs.get(Compute.INT8, 0) > 1)
     return [f"{count} x {name} (ONNX Runtime has no int8 kernel)" for name, count in counts.most_common()]
 
 

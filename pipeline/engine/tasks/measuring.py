@@ -7,7 +7,8 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from pipeline.backends.base import Assessment
-from pipeline.check.checked import Checked
+from pipeline.backends.onnx.backend import INT8
+from pipeline.checks.checked import Checked
 from pipeline.engine.job import Job
 from pipeline.engine.options import Timing
 from pipeline.engine.outputs.record import data_summary, graph_of
@@ -17,8 +18,9 @@ from pipeline.engine.tasks.exporting import Export
 from pipeline.engine.tasks.judgement import budgets_of, misses, near_chance, out_of_reach, under_the_floor, wrong_labels
 from pipeline.engine.tasks.kernels import saturation_notice, without_integer_kernels
 from pipeline.engine.tasks.latency import Latency, cpu_name, measure, slower_notice
-from pipeline.engine.tasks.planning import Planning
+from pipeline.engine.tasks.planning import Planning, Plannings
 from pipeline.engine.tasks.scoring import Candidate, score
+from pipeline.qgraph.backend import Backend, Form
 from pipeline.quant.request import Findings
 from pipeline.quant.scheme import Scheme
 from pipeline.quant.settings import Precision, Profile
@@ -54,20 +56,25 @@ class _PlanInOnnxRuntime:
 
 
 def measure_all(
-    job: Job, planning: Planning, exports: Mapping[str, Export], staging: Path, timing: Timing
+    job: Job, plannings: Plannings, exports: Mapping[str, Export], staging: Path, timing: Timing
 ) -> RunResult:
+    planning = plannings.all[0]
     runnable = {name: export for name, export in exports.items() if export.runnable}
     candidates: list[Candidate] = list(runnable.values())
     if _needs_stand_in(exports):
         candidates.append(_PlanInOnnxRuntime(job, planning))
     scores = score(job, job.scored, candidates)
     budgets, failures = _judge(job, candidates, scores)
-    for name, result in () if job.metrics.has_budget else scores.items():
-        failures += under_the_floor(name, result, planning.findings.worst_layers)
+    for name, result in scores.items():
+        failures += under_the_floor(
+            name,
+            job.metrics.unguarded(result),
+            (plannings.of(name) if name in exports else planning).findings.worst_layers,
+        )
     failures += _label_failures(job, scores)
-    _warn(job, planning, scores)
+    _warn(job, plannings, scores)
     latency = _latency(job, planning, runnable, timing)
-    verified = _verify(job, planning, exports, staging)
+    verified = _verify(job, plannings, exports, staging)
     assessments = [*(export.assessment for export in exports.values()), *verified.values()]
     targets = {name: each["float"] for result in scores.values() for name, each in result["targets"].items()}
     return RunResult(
@@ -75,7 +82,9 @@ def measure_all(
         data=data_summary(job),
         graph=graph_of(job.checked),
         float=Scores(job.checked.network.model.ByteSize(), latency.get(FLOAT), targets=targets),
-        exports={name: _result(each, scores.get(name, {}), latency.get(name)) for name, each in exports.items()},
+        exports={
+            name: _result(each, planning, scores.get(name, {}), latency.get(name)) for name, each in exports.items()
+        },
         quantization=planning.findings,
         budgets=tuple(budgets),
         verify={name: plain(each.facts) for name, each in verified.items()},
@@ -88,7 +97,7 @@ def _needs_stand_in(exports: Mapping[str, Export]) -> bool:
     return not exports or (bool(integer) and not any(export.runnable for export in integer))
 
 
-def _result(export: Export, scores: Json, latency: Latency | None) -> ExportResult:
+def _result(export: Export, first: Planning, scores: Json, latency: Latency | None) -> ExportResult:
     artifact = export.exporter.artifact(export.folder)
     return ExportResult(
         type=export.exporter.TYPE,
@@ -100,6 +109,7 @@ def _result(export: Export, scores: Json, latency: Latency | None) -> ExportResu
         outputs=scores.get("outputs", {}),
         targets=scores.get("targets", {}),
         facts=export.assessment.facts,
+        quantization=export.planning.findings if export.precision == "int8" and export.planning is not first else None,
     )
 
 
@@ -131,13 +141,14 @@ def _label_failures(job: Job, scores: Mapping[str, Json]) -> list[str]:
     return []
 
 
-def _warn(job: Job, planning: Planning, scores: Mapping[str, Json]) -> None:
+def _warn(job: Job, plannings: Plannings, scores: Mapping[str, Json]) -> None:
     warnings = [warning for result in scores.values() for warning in near_chance(result["targets"])]
-    if not planning.findings.budget_reachable:
-        warnings.append(_out_of_reach(job.checked))
-    if planning.findings.int8_layers and job.checked.capabilities.host_kernels:
-        warnings.append(saturation_notice(Scheme.of(job.checked.quantization)))
-    warnings.append(_all_float(job, planning.findings))
+    for planning in plannings.all:
+        if not planning.findings.budget_reachable:
+            warnings.append(_out_of_reach(job.checked, planning.backend))
+        if planning.findings.int8_layers and planning.backend.has_layers(Form.HOST_SUMS):
+            warnings.append(saturation_notice(Scheme.of(job.checked.quantization)))
+        warnings.append(_all_float(job, planning.findings))
     seen = set(job.calibration.fingerprints)
     copies = sum(each in seen for each in job.scored.fingerprints)
     if job.held_out and copies >= _DUPLICATE_SHARE * len(job.scored):
@@ -146,12 +157,12 @@ def _warn(job: Job, planning: Planning, scores: Mapping[str, Json]) -> None:
         logger.warning(warning)
 
 
-def _out_of_reach(checked: Checked) -> str:
-    needs = {node.name: node.config.capabilities() for node in checked.exports.values()}
-    restrictions = {name: each for name, each in needs.items() if each.needs_integers}
+def _out_of_reach(checked: Checked, backend: Backend) -> str:
+    exports = [name for name, each in checked.backends.items() if each == backend]
+    restrictions = {checked.exports[name].name: checked.exports[name].config.backend() for name in exports}
     for node in checked.verifies.values():
-        if found := node.config.capabilities(checked.quantization, checked.overrides):
-            restrictions[node.name] = found
+        if node.config.export in (None, *exports):
+            restrictions[node.name] = node.config.limited(INT8, checked.quantization, checked.overrides)
     pinned = [node.name for node in checked.graph.of(Role.OVERRIDE) if node.config.precision is not Precision.FLOAT]
     return out_of_reach(restrictions, pinned)
 
@@ -189,7 +200,7 @@ def _latency(job: Job, planning: Planning, exports: Mapping[str, Export], timing
     return latency
 
 
-def _verify(job: Job, planning: Planning, exports: Mapping[str, Export], staging: Path) -> dict[str, Assessment]:
+def _verify(job: Job, plannings: Plannings, exports: Mapping[str, Export], staging: Path) -> dict[str, Assessment]:
     """Never cached: the point is what the runtimes do today."""
     if not job.checked.verifies:
         return {}
@@ -201,7 +212,9 @@ def _verify(job: Job, planning: Planning, exports: Mapping[str, Export], staging
     )
     verified = {}
     for name, node in job.checked.verifies.items():
-        verified[name] = on_these(node.config, planning.plan, exporters, staging, job.calibration_inferences, name=name)
+        verified[name] = on_these(
+            node.config, plannings.plans, exporters, staging, job.calibration_inferences, name=name
+        )
         for notice in verified[name].notices:
             logger.warning(notice)
     return verified

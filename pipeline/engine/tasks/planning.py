@@ -6,12 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from pipeline.backends.base import Context
+from pipeline.backends.onnx.backend import FLOAT32
 from pipeline.engine.job import Job
 from pipeline.engine.outputs.folder import Staging
 from pipeline.engine.outputs.rebuild import EXPORTS_FILE, PLAN_FILE, ExportSettings, save_settings
 from pipeline.engine.scheduler import Product
+from pipeline.qgraph.backend import Backend, Compute
 from pipeline.qgraph.plan import Plan
-from pipeline.qgraph.storage import load_plan, save_plan
+from pipeline.qgraph.storage import Plans, load_plans, save_plans
 from pipeline.quant.request import Evaluator, Findings, Request
 from pipeline.runtime.base import Tensors
 from pipeline.support.cache import Entry
@@ -22,19 +24,50 @@ _EXAMPLES = 8
 _EXAMPLE_BYTES = 2 << 20
 
 
-class Planning:
+class Plannings:
+    """A plan for each different backend, integer ones first."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
+        backends = sorted(job.checked.backends.values(), key=lambda each: each.precision is not Compute.INT8) or [
+            FLOAT32
+        ]
+        self.all = [Planning(job, each) for index, each in enumerate(backends) if each not in backends[:index]]
+        distinct = [each.backend for each in self.all]
+        self._indices = {name: distinct.index(backend) for name, backend in job.checked.backends.items()}
+
+    def of(self, export: str) -> "Planning":
+        return self.all[self._indices[export]]
+
+    @property
+    def plans(self) -> Plans:
+        return Plans(tuple(each.plan for each in self.all), self._indices)
+
+    def store(self, staging: Staging) -> None:
+        def joined() -> Product:
+            stored = save_plans(self.plans)
+            return Product({"sha256": hashlib.sha256(stored).hexdigest()}, {PLAN_FILE: stored})
+
+        tasks = [each.task for each in self.all]
+        task = self._job.scheduler.task("plans", *tasks, self._indices, compute=joined) if tasks[1:] else tasks[0]
+        staging.write(PLAN_FILE, task.product.files[PLAN_FILE], task.product.facts["sha256"])
+        exports = {name: node.config for name, node in self._job.checked.exports.items()}
+        staging.write(EXPORTS_FILE, save_settings(ExportSettings(exports, self.all[0].context)))
+
+
+class Planning:
+    def __init__(self, job: Job, backend: Backend) -> None:
+        self._job, self.backend = job, backend
         checked = job.checked
         self.samples_key = job.scheduler.key("samples", job.network_key, job.calibration.key)
-        settings = checked.calibration, checked.quantization, checked.overrides, checked.capabilities
+        settings = checked.calibration, checked.quantization, checked.overrides, backend
         budgets = (job.metrics_key, job.calibration.labelled_key) if job.metrics.has_budget else None
         self.task = job.scheduler.task("plan", self.samples_key, settings, budgets, compute=self._quantize)
 
     @cached_property
     def plan(self) -> Plan:
         """Always read back from its stored form, so that a fresh, a cached and a stored plan export alike."""
-        return load_plan(bytes(self.task.product.files[PLAN_FILE]))
+        return load_plans(bytes(self.task.product.files[PLAN_FILE])).of()
 
     @cached_property
     def findings(self) -> Findings:
@@ -51,11 +84,6 @@ class Planning:
         wanted = not checked.private and any(node.config.SHIPS_SAMPLES for node in checked.exports.values())
         return replace(checked.context, examples=tuple(self.examples) if wanted else ())
 
-    def store(self, staging: Staging) -> None:
-        staging.write(PLAN_FILE, self.task.product.files[PLAN_FILE], self.task.product.facts["sha256"])
-        exports = {name: node.config for name, node in self._job.checked.exports.items()}
-        staging.write(EXPORTS_FILE, save_settings(ExportSettings(exports, self.context)))
-
     def _pick_examples(self) -> list[Tensors]:
         samples = self._job.calibration_inferences
         size = sum(array.nbytes for array in samples[0].values())
@@ -71,14 +99,14 @@ class Planning:
             calibration=checked.calibration,
             quantization=checked.quantization,
             overrides=checked.overrides,
-            capabilities=checked.capabilities,
+            backend=self.backend,
             evaluator=self._evaluator() if job.metrics.has_budget else None,
             cache=self._statistics,
             progress=job.scheduler.progress,
             jobs=job.scheduler.jobs,
         )
         outcome = quantize(request)
-        stored = save_plan(outcome.plan)
+        stored = save_plans(Plans((outcome.plan,)))
         facts = {"findings": to_json(Findings, outcome.findings), "sha256": hashlib.sha256(stored).hexdigest()}
         return Product(facts, {PLAN_FILE: stored})
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, overload
 
-from pipeline.check.checked import Checked
+from pipeline.checks.checked import Checked
 from pipeline.data.stimuli import Item, Split
 from pipeline.engine.digest import digest
 from pipeline.engine.scheduler import Scheduler

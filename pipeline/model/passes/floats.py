@@ -4,7 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, all_values, attribute, constant, name_of, operand, set_attributes
-from pipeline.ops.operators import Kind, operator
+from pipeline.ops.base import Kind
+from pipeline.ops.table import operator
 from pipeline.recipe.spec import Array
 
 _OTHER_FLOATS = {ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE}

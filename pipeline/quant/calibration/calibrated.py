@@ -9,7 +9,8 @@ import onnx
 import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, is_op, name_of, node_key, remove_unused
-from pipeline.qgraph.plan import Encoding
+from pipeline.qgraph.backend import Compute
+from pipeline.qgraph.encoding import Encoding
 from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.calibration.histogram import Histogram
 from pipeline.quant.calibration.observe import Observer
@@ -67,12 +68,8 @@ class CalibratedModel:
 
 
 def rules_for(request: Request) -> Rules:
-    return Rules(
-        request.network.state,
-        request.network.probes,
-        integer_io=Scheme.of(request.quantization).integer_io,
-        integer_recurrence=not request.capabilities.float_layers,
-    )
+    network = request.network
+    return Rules(request.backend, network.state, network.probes, Scheme.of(request.quantization).integer_io)
 
 
 def placed_model(request: Request, source: onnx.ModelProto) -> tuple[ir.Model, Placement]:
@@ -104,7 +101,7 @@ def _balance(
     request: Request, model: ir.Model, placement: Placement, pilot: Chunks, *, equalize: bool
 ) -> tuple[dict[str, Array], int]:
     """Equalize the model in place. Returns the layers' input means, and how many groups changed."""
-    groups = find_groups(placement, allow_mul=request.capabilities.channel_gains) if equalize else []
+    groups = find_groups(placement, allow_mul=request.backend.has("Mul", Compute.INT8)) if equalize else []
     summaries = channel_summaries(Observer(model, pilot, request.cache), channel_axes(groups, placement))
     means = {node_key(layer.node): summaries[name_of(layer.source)].mean for layer in placement.layers()}
     scheme, noise = Scheme.of(request.quantization), _WEIGHT_NOISE[request.quantization.effort]

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pipeline.qgraph.plan import Encoding
+from pipeline.qgraph.encoding import Encoding
 from pipeline.quant.calibration.histogram import Histogram
 from pipeline.quant.scheme import Scheme
 from pipeline.quant.settings import Calibration, Method

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from pipeline.ir.editing import name_of
-from pipeline.ops.operators import Kind
+from pipeline.ops.base import Kind
 from pipeline.quant.calibration.histogram import Collector, Histogram, Observation
 from pipeline.quant.calibration.observe import NotFiniteError, Observer, require_finite
 from pipeline.quant.calibration.saturation import saturated

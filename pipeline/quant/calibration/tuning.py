@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from pipeline.ir.extract import any_batch
-from pipeline.qgraph.plan import Encoding
+from pipeline.qgraph.encoding import Encoding
 from pipeline.qgraph.qdq import qdq_model
 from pipeline.quant.assemble import assemble
 from pipeline.quant.calibration.calibrated import CalibratedModel, calibrate

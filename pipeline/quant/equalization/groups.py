@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from pipeline.ir.editing import attribute, constant, is_op, rank, required, size_along
+from pipeline.ops.base import Channels, Kind
 from pipeline.ops.linear import Linear
-from pipeline.ops.operators import Channels, Kind, operator
+from pipeline.ops.table import operator
 from pipeline.quant.placement import Placement
-
-_GATES = ("Sigmoid", "HardSigmoid")
 
 
 @dataclass
@@ -117,7 +116,9 @@ class _Walk:
     def _is_table(self, node: ir.Node) -> bool:
         """Bounded functions are left out: their channels fill the range already."""
         pointwise = self.placement.kinds[node] is Kind.POINTWISE and node not in self.placement.fused
-        return pointwise and not (is_op(node, *_GATES, "Tanh") and node.outputs[0] in self.placement.group_of)
+        return pointwise and not (
+            (operator(node).gate or is_op(node, "Tanh")) and node.outputs[0] in self.placement.group_of
+        )
 
     def _require(self, layer: Linear, axis: int, channels: int) -> None:
         if not layer.rank or layer.channel_axis % layer.rank != axis or channels != self.group.channels:
@@ -146,7 +147,7 @@ class _Walk:
         if operator(node).channels is Channels.SUMMED:
             return operands
         # In squeeze-and-excite, the gate is the operand that a sigmoid bounds.
-        signals = [value for value in operands if not is_op(value.producer(), *_GATES)]
+        signals = [value for value in operands if not ((producer := value.producer()) and operator(producer).gate)]
         return signals if len(signals) == 1 else []
 
 

@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, name_of
 from pipeline.ops.linear import Linear
-from pipeline.qgraph.plan import DOMAIN, SPLIT_INPUT, Encoding
+from pipeline.qgraph.encoding import Encoding
+from pipeline.qgraph.plan import DOMAIN, SPLIT_INPUT
 from pipeline.quant.placement import Placement
 
 GAIN = 8.0
@@ -38,7 +39,7 @@ def splittable_inputs(placement: Placement) -> list[Splittable]:
 
 def with_room_for_residual(encoding: Encoding) -> Encoding:
     """The magnified error lies either side of zero, even where the input does not."""
-    (first, last), (low, high), room = encoding.codes, encoding.range, int(GAIN / 2)
+    (first, last), (low, high), room = encoding.limits, encoding.range, int(GAIN / 2)
     zero_point = int(np.clip(encoding.zero_point, first + room, last - room))
     scale = max(low / (first - zero_point), high / (last - zero_point))
     if np.log2(encoding.scale).is_integer():
@@ -52,7 +53,7 @@ def with_room_for_residual(encoding: Encoding) -> Encoding:
 
 def split_input(editor: Editor, target: Splittable, encoding: Encoding) -> str:
     """Rewrite the model, and return the name of the tensor that now takes `encoding`."""
-    low, high = (float(code - encoding.zero_point) for code in encoding.codes)
+    low, high = (float(code - encoding.zero_point) for code in encoding.limits)
     nodes = {layer.node for layer in target.layers}
     first = next(node for node in editor.model.graph if node in nodes)
     axis = target.layers[0].channel_axis

@@ -1,51 +1,16 @@
 """Finds the nodes that half floats would break."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 
-from pipeline.ir.editing import all_values, attribute, constant, required
+from pipeline.ir.editing import all_values, attributes_of, constant, required
+from pipeline.ops.table import operator
 from pipeline.quant.float16.ranges import LARGEST, Range
 from pipeline.quant.float16.slots import Slot, float_inputs, float_outputs, float_results, is_float32
 
 # Calibration rarely sees the loudest input, so an activation must fit with a factor to spare.
 _CEILING = LARGEST / 2
-
-# Inputs whose small values count as much as their large ones, since the result follows their relative error.
-_MAGNIFIED_INPUT = {"Log": 0, "Reciprocal": 0, "Sqrt": 0, "Div": 1, "BatchNormalization": 4}
-
-
-def _sum_of_window(node: ir.Node, data: Range, result: Range) -> float:
-    return result.peak * int(math.prod(attribute(node, "kernel_shape", ())))
-
-
-def _sum_of_all(node: ir.Node, data: Range, result: Range) -> float:
-    return result.peak * data.size / max(result.size, 1)
-
-
-def _square_of_input(node: ir.Node, data: Range, result: Range) -> float:
-    return data.peak**2
-
-
-def _square_of_result(node: ir.Node, data: Range, result: Range) -> float:
-    return result.peak**2
-
-
-# The largest value inside an operator, for runtimes that hold sums and squares in half floats too.
-_INNER_PEAK: dict[str, Callable[[ir.Node, Range, Range], float]] = {
-    "AveragePool": _sum_of_window,
-    "GlobalAveragePool": _sum_of_all,
-    "ReduceMean": _sum_of_all,
-    "ReduceL2": _square_of_result,
-    "LpNormalization": _square_of_input,
-    "LayerNormalization": _square_of_input,
-    "RMSNormalization": _square_of_input,
-    "InstanceNormalization": _square_of_input,
-    "GroupNormalization": _square_of_input,
-    "MeanVarianceNormalization": _square_of_input,
-    "LRN": _square_of_input,
-}
 
 
 def endangered_nodes(model: ir.Model, measured: Mapping[str, Range]) -> set[ir.Node]:
@@ -71,11 +36,11 @@ def _overflows(value: ir.Value, found: Range) -> bool:
 
 
 def _overflows_inside(node: ir.Node, ranges: Mapping[ir.Value, Range]) -> bool:
-    inner_peak = _INNER_PEAK.get(node.op_type)
+    inner_peak = operator(node).inner_peak
     data = node.inputs[0] if node.inputs else None
     if inner_peak is None or data is None or data not in ranges:
         return False
-    return inner_peak(node, ranges[data], ranges.get(node.outputs[0], Range())) > _CEILING
+    return inner_peak(attributes_of(node), ranges[data], ranges.get(node.outputs[0], Range())) > _CEILING
 
 
 def _touched(node: ir.Node) -> Iterator[ir.Value]:
@@ -105,10 +70,8 @@ def _magnified(nodes: Iterable[ir.Node], ranges: Mapping[ir.Value, Range]) -> se
 
 
 def _magnified_input(node: ir.Node) -> int | None:
-    if node.op_type != "Pow":
-        return _MAGNIFIED_INPUT.get(node.op_type)
-    exponent = constant(node.inputs[1])
-    return 0 if exponent is None or (exponent < 1).any() else None
+    exponent = constant(node.inputs[1]) if node.op_type == "Pow" else None
+    return operator(node).magnifies if exponent is None or (exponent < 1).any() else None
 
 
 def _sizes(nodes: Iterable[ir.Node]) -> set[ir.Value]:

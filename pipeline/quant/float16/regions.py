@@ -12,13 +12,14 @@ import onnx_ir as ir
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
+from pipeline.ops import layers, recurrent
 from pipeline.quant.float16.slots import Slot, can_be_half, float_inputs, float_outputs, float_results
 
 _CAST = 100
 _LIGHT_NODE = 30  # Up to six element-wise nodes stay float32 to save a pair of casts.
 _HEAVY_NODE = 1000
 _UNBREAKABLE = 2**29
-_HEAVY = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "GRU", "LSTM", "RNN", "Attention"})
+_HEAVY = {"Einsum", "Attention", *layers.ENTRIES, *recurrent.ENTRIES}
 _FLOAT32, _HALF = "float32", "half"
 
 _Edges = dict[tuple[Hashable, Hashable], int]

@@ -17,7 +17,7 @@ from pipeline.quant.weights.nearest import weight_inputs
 @dataclass(frozen=True)
 class Promotions:
     tensors: Mapping[str, Precision] = field(default_factory=dict)
-    """By group. Int8 pins a group, so that no budget lifts it."""
+    """By group. Int8 pins a group, so that no budget promotes it."""
     weights: Mapping[str, Precision] = field(default_factory=dict)
     """By layer: Int8 or Float."""
 

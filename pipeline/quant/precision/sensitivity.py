@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from pipeline.ir.editing import is_op, name_of, reads, required
 from pipeline.ir.extract import extract, free_inputs
-from pipeline.qgraph.plan import Encoding, Layer
+from pipeline.qgraph.encoding import Encoding, Layer
 from pipeline.qgraph.qdq import qdq_model
 from pipeline.quant.calibration.calibrated import CalibratedModel
 from pipeline.quant.calibration.chunks import Chunks

@@ -4,9 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from pipeline.ir.editing import along, constant, node_key, operand
+from pipeline.ops.base import Kind
 from pipeline.ops.linear import Linear
-from pipeline.ops.operators import Kind, operator
-from pipeline.qgraph.plan import SAFE_BITS, Encoding, Layer, Weights
+from pipeline.ops.table import operator
+from pipeline.qgraph.encoding import SAFE_BITS, Encoding, Layer, Weights
 from pipeline.quant.scheme import Scheme
 from pipeline.recipe.spec import Array
 from pipeline.support.errors import ModelError

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from pipeline.ir.editing import name_of, node_key
 from pipeline.ir.extract import extract, free_inputs
 from pipeline.ops.linear import Linear
-from pipeline.qgraph.plan import Encoding, Layer
+from pipeline.qgraph.encoding import Encoding, Layer
 from pipeline.qgraph.qdq import qdq_model
 from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.scheme import Scheme

@@ -20,6 +20,7 @@ _ACTIVE_SHARE = 0.25
 """A channel that is not zero for less of the time is quiet because it rarely fires, not because of its unit."""
 _WIDE = 32
 """More channels than this are bands or features, whose levels may fall smoothly through decades in one unit."""
+_FEATURES = 128
 _LEAST_SHARE = 1 / 16
 _LISTED_CHANNELS = 4
 
@@ -76,6 +77,13 @@ class _Sums:
         unit: Array = np.sqrt(np.where(count > 1, np.maximum(at_rest, overall * _FLOAT32_NOISE**2), overall))
         return unit
 
+    @property
+    def absent(self) -> Array:
+        """Logits that stay negative and never win, while other channels take turns to."""
+        wins = self.resting[0] < self.count
+        absent: Array = (self.high < 0) & ~wins & (wins.sum() > 1)
+        return absent
+
     def pooled(self) -> "_Sums":
         """As one channel."""
         origin = np.average(self.mean, weights=self.count)
@@ -127,7 +135,7 @@ class PartSqnr:
         alive = spread > _FLOAT32_NOISE * np.maximum(np.abs(sums.mean), spread.max())
         if not alive.any() or sums.active.sum() < _FEWEST_VALUES:
             return
-        steady = np.flatnonzero(alive & (sums.active >= _ACTIVE_SHARE * sums.count))
+        steady = np.flatnonzero(alive & ~sums.absent & (sums.active >= _ACTIVE_SHARE * sums.count))
         # Probabilities have one unit, however rarely some of the classes fire.
         quieter = [] if self._part.probability or self._part.classes else _units(steady, sums.unit)[1:]
         loudest = np.setdiff1d(np.arange(len(spread)), np.concatenate([[], *quieter]))
@@ -158,4 +166,7 @@ def _units(channels: Array, spread: Array) -> list[Array]:
         groups[-1].append(run)
     units = [np.sort(np.concatenate(group)) for group in groups]
     # Among many features, a few faint ones are what training left unused.
-    return [units[0], *(unit for unit in units[1:] if not wide or len(unit) >= _LEAST_SHARE * len(spread))]
+    return [
+        units[0],
+        *(unit for unit in units[1:] if len(spread) <= _FEATURES or len(unit) >= _LEAST_SHARE * len(spread)),
+    ]

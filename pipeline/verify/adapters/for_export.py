@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 import pipeline
 from pipeline.backends.c import sections  # noqa: F401  Registers the type.
-from pipeline.qgraph.storage import load_plan
+from pipeline.qgraph.storage import load_plans
 from pipeline.recipe.sections.registry import Role, section_types
 from pipeline.support.errors import ModelError
 
@@ -20,8 +20,8 @@ def version(options: dict[str, Any]) -> str:
 def load(model: str, feeds: dict[str, Any], outputs: list[str], options: dict[str, Any]) -> Any:
     """The export stands for `model`, and returns those of `outputs` that it can reach."""
     exporter: Any = TypeAdapter(section_types(Role.EXPORT)[options["type"]]).validate_python(options["keys"])
-    plan = load_plan(Path(options["plan"]).read_bytes())
-    probes = [name for name in outputs if name not in {value.name for value in plan.model.graph.output}]
+    plan = load_plans(Path(options["plan"]).read_bytes()).of()
+    probes = [name for name in outputs if name not in plan.outputs]
     runner = exporter.load(plan, Path(options["folder"]), Path(tempfile.mkdtemp()), probes)
     if runner is None:
         raise ImportError("the export cannot be built here")

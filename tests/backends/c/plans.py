@@ -10,12 +10,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from pipeline.backends.c.sections import CExport
 from pipeline.model.network import Network
-from pipeline.qgraph.plan import Encoding, Layer, Plan, Weights
+from pipeline.qgraph.encoding import Encoding, Layer, Weights
 from pipeline.quant.quantize import quantize
 from pipeline.quant.request import Request
 from pipeline.quant.settings import Effort, Quantization
 from pipeline.recipe.spec import Spec
 from pipeline.runtime.session import Session
+from tests.graphs import plan_of
 
 FAST = Quantization(effort=Effort.FAST)
 KEEPING = {"MaxPool", "Reshape", "Transpose", "Slice", "Split", "Flatten", "ReduceMax", "GlobalMaxPool"}
@@ -87,7 +88,7 @@ class Graph:
                 activations |= dict.fromkeys(node.output, activations[node.input[0]])
         layers = {node.output[0]: layer for node in self.nodes if (layer := self._layer(node, activations))}
         inputs = {name: Spec(shape) for name, shape in self.inputs.items()}
-        return Plan(model, model, inputs, activations, layers, saturation_safe=False, **more)
+        return plan_of(model, inputs, activations, layers, saturation_safe=False, **more)
 
     def _name(self, stem, real):
         name = f"{stem}{len(self.formats)}{'~' if real else ''}"
@@ -140,6 +141,4 @@ def network_of(model, sample, **more):
 
 
 def plan_for(network, samples, settings=FAST):
-    return quantize(
-        Request(network, Samples(samples), quantization=settings, capabilities=CExport().capabilities())
-    ).plan
+    return quantize(Request(network, Samples(samples), quantization=settings, backend=CExport().backend())).plan

@@ -1,7 +1,6 @@
 """The exported folder as a firmware engineer meets it."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from pipeline.qgraph.qdq import to_qdq
 from pipeline.support.errors import SectionError
 from tests.backends.c.building import STRICT, call, export, make
 from tests.backends.c.plans import Graph, run
+from tests.graphs import replanned
 
 HOSTILE = 'a*/ b"\\\n??/ /* %s é'
 LABELS = [HOSTILE, "yes", "no\0ne"]
@@ -34,7 +34,7 @@ def with_hostile_names(plan):
         field: {HOSTILE + name: each for name, each in getattr(plan, field).items()}
         for field in ("inputs", "activations", "layers")
     }
-    return replace(plan, model=model, **renamed)
+    return replanned(plan, model=model, **renamed)
 
 
 @pytest.fixture(scope="module")

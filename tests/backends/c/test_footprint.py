@@ -6,7 +6,7 @@ import re
 import pytest
 
 from pipeline.backends.c.footprint import KERNELS
-from pipeline.backends.c.sections import Rescaling
+from pipeline.backends.c.settings import Rescaling
 from tests.backends.c.building import CORTEX_M4, STARTUP, call, export, run_on_board
 from tests.backends.c.plans import Graph
 from tests.backends.c.zoo import graph_of

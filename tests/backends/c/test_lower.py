@@ -1,20 +1,19 @@
 """The integer program against ONNX Runtime's run of the same plan."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.ports import reference_outputs
-from pipeline.backends.c.sections import Rescaling
-from pipeline.qgraph.plan import Encoding
+from pipeline.backends.c.settings import Rescaling
+from pipeline.qgraph.encoding import Encoding
 from pipeline.qgraph.qdq import to_qdq
 from pipeline.recipe.spec import Spec
 from pipeline.support.errors import ModelError
 from tests.backends.c.plans import Graph, run
 from tests.backends.c.zoo import CASES, graph_of
+from tests.graphs import replanned
 
 
 def errors_in_steps(graph, mode=Rescaling.FIXED_POINT):
@@ -66,7 +65,7 @@ def test_pixels_that_lie_between_two_codes_round_as_in_onnx():
     graph = Graph()
     graph.result(graph.add("Flatten", graph.input(1, 256)))
     plan = graph.plan()
-    plan = replace(
+    plan = replanned(
         plan, activations=dict.fromkeys(plan.activations, Encoding("uint8", float(np.float32(2 / 255)), 128))
     )
     sample = {"x0": (np.arange(256)[None] / 127.5 - 1).astype(np.float32)}
@@ -78,7 +77,7 @@ def test_a_hard_sigmoid_whose_every_result_is_a_tie_rounds_as_in_onnx():
     graph = Graph()
     graph.result(graph.add("HardSigmoid", graph.input(1, 256)))
     source, gate = (Encoding("uint8", float(np.float32(span / 255)), zero) for span, zero in ((5, 128), (1, 0)))
-    plan = replace(graph.plan(), activations={"x0": source, graph.outputs[0]: gate})
+    plan = replanned(graph.plan(), activations={"x0": source, graph.outputs[0]: gate})
     sample = {"x0": source.dequantize(np.arange(256)[None])}
 
     np.testing.assert_equal(reference_outputs(lower(plan), sample), run(to_qdq(plan), [sample])[0])
@@ -118,7 +117,7 @@ def test_an_input_of_open_size_is_refused():
     plan = graph_of("pads").plan()
 
     with pytest.raises(ModelError, match=r"x0 is 1x3x\? float32"):
-        lower(replace(plan, inputs={"x0": Spec((1, 3, None))}))
+        lower(replanned(plan, inputs={"x0": Spec((1, 3, None))}))
 
 
 def test_shape_arithmetic_is_worked_out_in_advance():

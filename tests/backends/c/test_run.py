@@ -12,7 +12,7 @@ import soundfile
 from pipeline.backends.base import Context
 from pipeline.backends.c.folder import design
 from pipeline.backends.c.sections import CExport
-from pipeline.check.recipe import check_recipe, load_recipe
+from pipeline.checks.recipe import check_recipe, load_recipe
 from pipeline.cli.main import invoke
 from tests.backends.c.building import SANITIZERS, call, make
 from tests.backends.c.plans import network_of, plan_for, run

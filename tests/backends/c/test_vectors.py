@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from pipeline.backends.c.lower import lower
-from pipeline.backends.c.sections import Rescaling
+from pipeline.backends.c.settings import Rescaling
 from pipeline.backends.c.vectors import make_vectors
 from tests.backends.c.building import export
 from tests.backends.c.test_folder import classifier

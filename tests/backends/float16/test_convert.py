@@ -13,9 +13,9 @@ from pipeline.backends.float16 import count_casts, half_runner, to_half
 from pipeline.engine.tasks.latency import measure
 from pipeline.model.network import Network
 from pipeline.model.passes import prepare
-from pipeline.qgraph.plan import Plan
 from pipeline.quant.float16 import float32_nodes
 from pipeline.recipe.spec import Spec
+from tests.graphs import plan_of
 from tests.verify.helpers import corpus_case, normal, parse, run
 
 CONSTANTS = {
@@ -76,7 +76,7 @@ def convert(model, samples):
     name = model.graph.input[0].name
     source = prepare(Network(model, {name: Spec((1, *samples[0].shape))}, {}))
     kept = float32_nodes(source, [{name: sample[None]} for sample in samples])
-    return to_half(Plan(source, source, {}, keep_float32=kept))
+    return to_half(plan_of(source, {}, keep_float32=kept))
 
 
 @pytest.mark.parametrize("batch", ["N", "1"])
@@ -88,7 +88,7 @@ def test_every_constant_and_attribute_is_converted_consistently(tmp_path, body, 
     samples = [normal(4, 8), normal(4, 8, seed=1) - 2]
     expected = in_onnxruntime(model, samples)
 
-    half = to_half(Plan(model, model, {}))
+    half = to_half(plan_of(model, {}))
 
     onnx.checker.check_model(half, full_check=True)
     onnx.save(half, tmp_path / "half.onnx")
@@ -123,7 +123,7 @@ def test_any_mix_of_precisions_in_nested_subgraphs_is_valid_and_right(kept):
     model = parse(NESTED, matrix=CONSTANTS["matrix"], turns=3, second=1)
     samples = [normal(4, 8)]
 
-    half = to_half(Plan(model, model, {}, keep_float32=tuple(kept)))
+    half = to_half(plan_of(model, {}, keep_float32=tuple(kept)))
 
     onnx.checker.check_model(half, full_check=True)
     (simulated,) = half_runner(half).run([{"x": samples[0][None]}])
@@ -133,7 +133,7 @@ def test_any_mix_of_precisions_in_nested_subgraphs_is_valid_and_right(kept):
 
 def test_a_weight_shared_by_both_precisions_is_stored_in_both_and_not_cast():
     model = parse("g (float[1, 8] x) => (float[1, 8] y) { a = MatMul(x, m) y = MatMul(a, m) }", m=normal(8, 8))
-    half = to_half(Plan(model, model, {}, keep_float32=("y",)))
+    half = to_half(plan_of(model, {}, keep_float32=("y",)))
     assert sorted(tensor.data_type for tensor in half.graph.initializer) == [1, 10]
     assert count_casts(half) == 2
 
@@ -141,7 +141,7 @@ def test_a_weight_shared_by_both_precisions_is_stored_in_both_and_not_cast():
 def test_the_runner_rounds_after_each_node_as_the_reference_evaluator_does():
     body = "power = Mul(x, x) shifted = Add(power, c) back = Sub(shifted, c) y = Sqrt(back)"
     model = parse(f"g (float[5] x) => (float[5] y) {{ {body} }}", c=100.0)
-    half, feeds = to_half(Plan(model, model, {})), {"x": np.array([300, 0.1, 1e-4, 3.3, 200], np.float32)}
+    half, feeds = to_half(plan_of(model, {})), {"x": np.array([300, 0.1, 1e-4, 3.3, 200], np.float32)}
 
     (results,) = half_runner(half, ["power"]).run([feeds])
 
@@ -153,7 +153,7 @@ def test_the_runner_rounds_after_each_node_as_the_reference_evaluator_does():
 
 def test_latency_is_that_of_the_shipped_file_and_not_of_the_rounding_simulation(monkeypatch):
     model = parse("g (float[1] x) => (float[1] y) { power = Mul(x, x) y = Sqrt(power) }")
-    half, timed, load = to_half(Plan(model, model, {})), [], onnxruntime.InferenceSession
+    half, timed, load = to_half(plan_of(model, {})), [], onnxruntime.InferenceSession
 
     class Watched(load):
         def run(self, *arguments):

@@ -1,7 +1,5 @@
 """Each operator's ncnn layer, run in ncnn, against ONNX Runtime on the original node."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnx
 import pytest
@@ -9,10 +7,11 @@ from onnx import helper, numpy_helper
 
 from pipeline.backends.ncnn.convert import convert, write
 from pipeline.backends.ncnn.runner import NcnnRunner
-from pipeline.qgraph.plan import Encoding, Layer, Plan, Weights
+from pipeline.qgraph.encoding import Encoding, Layer, Weights
 from pipeline.recipe.spec import Spec
 from pipeline.runtime.session import Session
 from pipeline.support.errors import ModelError
+from tests.graphs import plan_of, replanned
 
 RANDOM = np.random.default_rng(0)
 INPUTS = {"image": (1, 8, 7, 9), "signal": (1, 4, 21), "rows": (1, 5, 6), "flat": (1, 6), "gate": (1, 8, 1, 1)}
@@ -82,7 +81,7 @@ def float_plan(cases, shapes=INPUTS):
     outputs = [onnx.ValueInfoProto(name=node.output[0]) for node in nodes]
     graph = helper.make_graph(nodes, "cases", inputs, outputs, constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return Plan(model, model, {name: Spec(shape) for name, shape in shapes.items()})
+    return plan_of(model, {name: Spec(shape) for name, shape in shapes.items()})
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +119,7 @@ def test_winograd_is_switched_off_only_where_its_sums_would_overflow(largest_cod
     codes, shape = np.full((32, 64, 3, 3), largest_code, np.int8), (1, 64, 12, 12)
     plan = float_plan([("Conv", ["wide", codes.astype(np.float32)], {})], {"wide": shape})
     layers = {"case 0_param_": Layer({1: Weights(codes, np.ones(32, np.float32), 0)})}
-    write(replace(plan, activations={"wide": Encoding("int8", 1.0, 0)}, layers=layers), tmp_path)
+    write(replanned(plan, activations={"wide": Encoding("int8", 1.0, 0)}, layers=layers), tmp_path)
 
     (actual,) = NcnnRunner(tmp_path).run([{"wide": np.full(shape, 127, np.float32)}])[0].values()
 

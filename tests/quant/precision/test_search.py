@@ -2,9 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
+from pipeline.backends.onnx.backend import INT8
+from pipeline.qgraph.backend import Compute
 from pipeline.qgraph.qdq import to_qdq
-from pipeline.quant.quantize import check_request
-from pipeline.quant.request import Capabilities
+from pipeline.quant.preflight import check_request
 from pipeline.quant.settings import Override, Quantization
 from tests.graphs import Builder, min_sqnr, network_of, quantized, sqnr
 
@@ -24,43 +25,43 @@ def with_budget(wanted, **request):
     return outcome, sqnr(model, to_qdq(outcome.plan), samples)
 
 
-def test_only_the_tensor_at_fault_is_lifted():
+def test_only_the_tensor_at_fault_is_promoted():
     outcome, reached = with_budget(25)
-    assert [(lift.name, lift.precision) for lift in outcome.findings.lifts] == [("offset", "Int16")]
+    assert [(each.name, each.precision) for each in outcome.findings.lifts] == [("offset", "Int16")]
     assert reached >= 25
     assert len(outcome.plan.layers) == 4
 
 
-def test_a_budget_that_holds_anyway_lifts_nothing():
+def test_a_budget_that_holds_anyway_promotes_nothing():
     assert with_budget(-20)[0].findings.lifts == ()
 
 
 def test_weights_go_to_float_only_when_activations_are_not_enough():
     outcome, reached = with_budget(65)
     assert reached >= 65
-    assert "Float weights" in {lift.precision for lift in outcome.findings.lifts}
+    assert "Float weights" in {each.precision for each in outcome.findings.lifts}
     assert len(outcome.plan.layers) >= 1  # The identity's weights are exact.
 
 
 @pytest.mark.parametrize(
-    ("capabilities", "precisions"),
+    ("backend", "precisions"),
     [
-        (Capabilities(int16_activations=False), {"Float"}),
-        (Capabilities(float_layers=False), {"Int16"}),
-        (Capabilities(int16_activations=False, float_layers=False), set()),
+        (INT8.without(Compute.INT16), {"Float"}),
+        (INT8.without(Compute.WEIGHT_ONLY, Compute.FLOAT), {"Int16"}),
+        (INT8.without(Compute.INT16, Compute.WEIGHT_ONLY, Compute.FLOAT), set()),
     ],
 )
-def test_a_search_uses_only_what_the_exports_support(capabilities, precisions):
-    outcome, _ = with_budget(25, capabilities=capabilities)
-    assert {lift.precision for lift in outcome.findings.lifts} == precisions
+def test_a_search_uses_only_what_the_exports_support(backend, precisions):
+    outcome, _ = with_budget(25, backend=backend)
+    assert {each.precision for each in outcome.findings.lifts} == precisions
 
 
 @pytest.mark.parametrize(("wanted", "reachable"), [(-20, True), (25, True), (400, False)])
-def test_the_findings_say_whether_lifting_could_meet_the_budget(wanted, reachable):
+def test_the_findings_say_whether_mixed_precision_could_meet_the_budget(wanted, reachable):
     assert with_budget(wanted)[0].findings.budget_reachable is reachable
 
 
-def test_this_cpus_saturation_lifts_nothing_for_an_export_that_runs_elsewhere():
+def test_this_cpus_saturation_promotes_nothing_for_an_export_that_runs_elsewhere():
     b = Builder(64, 8)
     model, samples = b.model(b.op("Conv", "x", b.rng.uniform(0.9, 1, (4, 64, 1)))), 5 + b.samples() / 10
 
@@ -69,7 +70,7 @@ def test_this_cpus_saturation_lifts_nothing_for_an_export_that_runs_elsewhere():
     assert (outcome.findings.lifts, outcome.findings.budget_reachable) == ((), True)
 
 
-def test_a_pinned_layer_is_never_lifted():
+def test_a_pinned_layer_is_never_promoted():
     outcome, reached = with_budget(25, overrides=(Override(layers=("offset",), precision="Int8"),))
     assert outcome.plan.activations["offset"].bits == 8
     assert reached < 25
@@ -124,6 +125,6 @@ def test_brackets_in_a_mask_are_plain_text():
 )
 def test_impossible_settings_are_refused_before_any_work(settings, override, message):
     overrides = [Override(**override)] if override else []
-    can = Capabilities(float_layers=False)
-    ((_, error),) = check_request(network_of(*fragile()), Quantization(**settings), overrides, can)
+    can = INT8.without(Compute.WEIGHT_ONLY, Compute.FLOAT)
+    ((_, error),) = check_request(network_of(*fragile()), Quantization(**settings), overrides, [can])
     assert message in str(error)

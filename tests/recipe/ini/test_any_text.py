@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.check.recipe import load_recipe
+from pipeline.checks.recipe import load_recipe
 from pipeline.recipe.ini import limits
 from pipeline.support.errors import RecipeError
 from tests.recipes import RECIPE

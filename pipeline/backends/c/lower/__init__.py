@@ -1,20 +1,20 @@
-"""From a plan to a program: one handler for each ONNX operator."""
+"""From a plan to a program: one handler for each operator."""
 
 from collections.abc import Callable, Iterable, Mapping
 
-import numpy as np
-import onnx
-from onnx import helper, numpy_helper
-
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import layers, layout, pointwise, pools, recurrent
-from pipeline.backends.c.lower.builder import Builder, Node, Symbol, UnsupportedError, unsigned
+from pipeline.backends.c.lower.builder import Builder, Node, Symbol, unsigned
 from pipeline.backends.c.lower.encode import encoded
-from pipeline.backends.c.lower.functions import FUNCTIONS
 from pipeline.backends.c.program import Op, Program, State, Tensor
-from pipeline.backends.c.sections import Rescaling
-from pipeline.qgraph.plan import SPLIT_INPUT, Encoding, Plan
-from pipeline.recipe.spec import Array, Spec, format_shape
+from pipeline.backends.c.settings import Rescaling
+from pipeline.ops import pointwise as pointwise_ops
+from pipeline.ops.base import UnsupportedError
+from pipeline.qgraph import plan as qgraph
+from pipeline.qgraph.backend import Backend, Compute, Form, Kernels
+from pipeline.qgraph.encoding import Encoding
+from pipeline.qgraph.plan import SPLIT_INPUT, Plan
+from pipeline.recipe.spec import Spec, format_shape
 from pipeline.support.errors import ModelError, Problem
 
 HANDLERS: Mapping[str, Callable[[Builder, Node], Symbol | list[Symbol]]] = {
@@ -26,7 +26,7 @@ HANDLERS: Mapping[str, Callable[[Builder, Node], Symbol | list[Symbol]]] = {
     "MaxPool": pools.max_pool,
     "AveragePool": pools.average_pool,
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceSum", "ReduceMax"), pools.reduction),
-    **dict.fromkeys(FUNCTIONS, pointwise.pointwise),
+    **dict.fromkeys(pointwise_ops.ENTRIES, pointwise.pointwise),
     **dict.fromkeys(("Softmax", "LogSoftmax"), pointwise.softmax),
     **dict.fromkeys(("Identity", "Cast", "Dropout"), layout.identity),
     **dict.fromkeys(("Squeeze", "Unsqueeze"), layout.squeeze),
@@ -44,7 +44,15 @@ HANDLERS: Mapping[str, Callable[[Builder, Node], Symbol | list[Symbol]]] = {
     "Resize": layout.resize,
     SPLIT_INPUT: layout.split_input,
 }
-_MEASURES = ("Shape", "Size")
+_LAYER = {Compute.INT8: 0.25, Compute.INT16: 1.0}
+BACKEND = Backend(
+    {
+        **dict.fromkeys(HANDLERS, Kernels({Compute.INT8: 0.25, Compute.INT16: 0.5, Compute.FLOAT: 1.0})),
+        **dict.fromkeys(("Softmax", "LogSoftmax"), Kernels({Compute.FLOAT: 1.0})),
+        **dict.fromkeys(("Conv", "ConvTranspose", "GRU"), Kernels(_LAYER)),
+        **dict.fromkeys(("Gemm", "MatMul"), Kernels(_LAYER, (Form.FLOAT_RESULT,))),
+    }
+)
 _NODE_FIX = "end the model before this node and do the rest in your own code, or export it with Type=ONNX"
 
 
@@ -56,19 +64,18 @@ def lower(plan: Plan, mode: Rescaling = Rescaling.FIXED_POINT) -> Program:
 class _Lowering:
     def __init__(self, plan: Plan, mode: Rescaling) -> None:
         self.plan, self.builder = plan, Builder(mode)
-        self.symbols: dict[str, Symbol] = {w.name: numpy_helper.to_array(w) for w in plan.model.graph.initializer}
-        self.symbols |= {name: np.asarray(value) for name, value in plan.constants.items()}
+        self.symbols: dict[str, Symbol] = {**plan.known(), **plan.constants}
         self.problems: list[Problem] = []
 
     def run(self) -> Program:
         wanted = {name: spec for name, spec in self.plan.inputs.items() if name not in self.plan.constants}
         ports = {name: port for name, spec in wanted.items() if (port := self._input(name, spec))}
-        for node in self.plan.model.graph.node:
+        for node in self.plan.nodes:
             self._visit(node)
         if self.problems:
             raise ModelError(*self.problems)
         state = tuple(self._state(name, source, ports.pop(name)) for name, source in self.plan.state.items())
-        names = [value.name for value in self.plan.model.graph.output]
+        names = self.plan.outputs
         results = [name for name in names if name not in self.plan.state.values()] or names
         outputs = {name: self._output(name) for name in results}
         needed = _needed(self.builder.ops, [*outputs.values(), *(each.after for each in state)])
@@ -89,7 +96,7 @@ class _Lowering:
             port = held = self.builder.new(shape, self._encoding(name))
         else:
             port = held = self.builder.new(shape, self.plan.activations.get(name) if self.plan.integer_io else None)
-        if port.encoding and port.encoding.codes[0]:
+        if port.encoding and port.encoding.limits[0]:
             held = self.builder.emit(ops.FlipSign((port,), self.builder.new(shape, self._encoding(name))))
         self._bind(name, held)
         return port
@@ -100,7 +107,7 @@ class _Lowering:
         if not (self.plan.integer_io and encoding):
             return self.builder.real(self.symbols[name])
         codes = encoded(self.builder, self.symbols[name], unsigned(encoding))
-        if encoding.codes[0] == 0:
+        if encoding.limits[0] == 0:
             return codes
         return self.builder.emit(ops.FlipSign((codes,), self.builder.new(codes.shape, encoding)))
 
@@ -113,52 +120,30 @@ class _Lowering:
         encoding = self._encoding(name)
         self.symbols[name] = encoded(self.builder, symbol, encoding) if encoding else symbol
 
-    def _visit(self, node: onnx.NodeProto) -> None:
+    def _visit(self, node: qgraph.Node) -> None:
         """A node after a failed one is skipped, but its operator is still looked up, so that one report names all."""
-        self.builder.name = next(filter(None, node.output))
-        given = [self.symbols.get(name) for name in node.input if name]
+        if all(name in self.symbols for name in node.outputs if name):
+            return  # Known in advance.
+        self.builder.name = node.key
         try:
-            if all(isinstance(each, np.ndarray) for each in given):
-                results: Iterable[Symbol] = self._fold(node, [np.asarray(each) for each in given])
-            elif node.op_type not in (*HANDLERS, *_MEASURES):
+            if node.operator not in HANDLERS or node.domain not in ("", qgraph.DOMAIN):
                 raise UnsupportedError("C has no such operator")
-            elif any(each is None for each in given):
-                return
-            elif node.op_type in _MEASURES:
-                results = self._fold(node, [np.broadcast_to(np.float32(0), self.symbols[node.input[0]].shape)])
-            else:
-                results = self._handle(node)
-            for name, result in zip(node.output, results, strict=False):
-                self.builder.name = name
-                self._bind(name, result)
+            if all(name in self.symbols for name in node.inputs if name):
+                for name, result in zip(node.outputs, self._handle(node), strict=False):
+                    self.builder.name = name
+                    self._bind(name, result)
         except UnsupportedError as error:
-            message = f"node {node.name or self.builder.name} ({node.op_type}) cannot be exported to C: {error}"
+            message = f"node {node.name} ({node.operator}) cannot be exported to C: {error}"
             self.problems.append(Problem(message, fix=_NODE_FIX))
 
-    def _handle(self, node: onnx.NodeProto) -> list[Symbol]:
-        described = Node(
-            node.op_type,
-            [self.symbols[name] if name else None for name in node.input],
-            {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute},
-            [self._encoding(name) for name in node.output],
-            self.plan.layers.get(self.builder.name),
-        )
-        result = HANDLERS[node.op_type](self.builder, described)
+    def _handle(self, planned: qgraph.Node) -> list[Symbol]:
+        inputs = [self.symbols[name] if name else None for name in planned.inputs]
+        node = Node(planned, inputs, [self._encoding(name) for name in planned.outputs])
+        result = HANDLERS[node.operator](self.builder, node)
         results = result if isinstance(result, list) else [result]
-        if any(node.output[len(results) :]):
+        if any(planned.outputs[len(results) :]):
             raise UnsupportedError(f"C does not compute its output {len(results)}")
-        return results
-
-    def _fold(self, node: onnx.NodeProto, constants: list[Array]) -> list[Array]:
-        """Shape arithmetic that an open batch size kept in the graph."""
-        from onnx.reference import ReferenceEvaluator
-
-        opsets = {each.domain: each.version for each in self.plan.model.opset_import}
-        feeds = dict(zip(filter(None, node.input), constants, strict=True))
-        try:
-            return [np.asarray(each) for each in ReferenceEvaluator(node, opsets=opsets).run(None, feeds)]
-        except Exception as error:  # The evaluator's exceptions share no narrower base.
-            raise UnsupportedError(f"it cannot be worked out in advance ({error})") from error
+        return results if planned.clamp == qgraph.NO_CLAMP else [pointwise.clamped(self.builder, node, results[0])]
 
 
 def _needed(every: list[Op], results: Iterable[Tensor]) -> tuple[Op, ...]:

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.program import Index, Op, Sizes, Tensor
-from pipeline.backends.c.rescaling import NO_CLAMP, Clamp
-from pipeline.backends.c.sections import Rescaling
-from pipeline.qgraph.plan import Encoding, Layer
+from pipeline.backends.c.settings import Rescaling
+from pipeline.ops.base import Attributes, UnsupportedError
+from pipeline.qgraph import plan
+from pipeline.qgraph.encoding import Encoding
+from pipeline.qgraph.plan import NO_CLAMP, Clamp
 from pipeline.recipe.spec import Array
-
-
-class UnsupportedError(Exception):
-    """The node has no form in C. The message completes the sentence "NODE cannot be exported: ..."."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +23,6 @@ class Accumulator:
     shape: Sizes
     finish: Callable[[Encoding | None, Clamp], Tensor]
     clamp: Clamp = NO_CLAMP
-    plus: Callable[[Array], "Accumulator"] | None = None
-    """Adds a real bias along the last axis, where the sums can take one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +49,20 @@ Symbol: TypeAlias = Array | Tensor | Accumulator | Chain
 
 @dataclass(frozen=True)
 class Node:
-    operator: str
+    """A node of the plan, with what its inputs have become."""
+
+    planned: plan.Node
     inputs: Sequence[Symbol | None]
-    attributes: Mapping[str, Any]
     encodings: Sequence[Encoding | None]
     """One for each output."""
-    layer: Layer | None
+
+    @property
+    def operator(self) -> str:
+        return self.planned.operator
+
+    @property
+    def attributes(self) -> Attributes:
+        return self.planned.attributes
 
     def input(self, index: int) -> Symbol:
         symbol = self.inputs[index]
@@ -186,7 +190,7 @@ def is_integer(symbol: Symbol | None) -> bool:
 
 def unsigned(encoding: Encoding) -> Encoding:
     """The same values in unsigned codes, which are all that the kernels know."""
-    return replace(encoding, dtype=f"uint{encoding.bits}", zero_point=encoding.zero_point - encoding.codes[0])
+    return replace(encoding, dtype=f"uint{encoding.bits}", zero_point=encoding.zero_point - encoding.limits[0])
 
 
 def fitting(values: Array) -> Encoding:

@@ -8,8 +8,9 @@ import numpy as np
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower.builder import Accumulator, Builder, Chain, Symbol
 from pipeline.backends.c.program import Tensor
-from pipeline.backends.c.rescaling import NO_CLAMP, Clamp, requantize_to
-from pipeline.qgraph.plan import Encoding
+from pipeline.backends.c.rescaling import requantize_to
+from pipeline.qgraph.encoding import Encoding
+from pipeline.qgraph.plan import NO_CLAMP, Clamp
 from pipeline.recipe.spec import Array
 
 _LINE_ONE = 2**12

@@ -1,17 +1,19 @@
 """Convolutions and matrix products. All of them become one 2-D convolution."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import windows
-from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, UnsupportedError, index_of
+from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, index_of
 from pipeline.backends.c.program import Pair, Sizes, Tensor, Window
-from pipeline.backends.c.rescaling import Clamp, fit_to_shifts, requantize_to
-from pipeline.qgraph.plan import Encoding, Weights
+from pipeline.backends.c.rescaling import fit_to_shifts, requantize_to
+from pipeline.ops.base import UnsupportedError
+from pipeline.qgraph.encoding import Encoding, Weights
+from pipeline.qgraph.plan import Clamp
 from pipeline.recipe.spec import Array
 
 _MOST_TAPS = 2**31 // (255 * 128)
@@ -32,7 +34,7 @@ class _Filters:
 def conv(builder: Builder, node: Node) -> Accumulator:
     x, weights = builder.integer(node.input(0)), weights_of(node, 1)
     image = windows.as_image(builder, x)
-    window, _, size = windows.slide(node, image, weights.values.shape[2:])
+    window, _, size = windows.geometry(node)
     filters = _filters(node, x, weights.values.reshape(*weights.values.shape[:2], *window.kernel), weights.scale)
     return _spatial_sums(builder, image, filters, window, size, len(x.shape))
 
@@ -41,31 +43,18 @@ def conv_transpose(builder: Builder, node: Node) -> Accumulator:
     """A convolution with mirrored filters over the input spread out with zeros."""
     x, weights = builder.integer(node.input(0)), weights_of(node, 1)
     image, groups = windows.as_image(builder, x), node.attributes.get("group", 1)
-    window = windows.unpadded_window(node, weights.values.shape[2:])
+    window, _, size = windows.geometry(node)
     grouped = weights.values.reshape(groups, -1, weights.values.shape[1], *window.kernel)[..., ::-1, ::-1]
     values = grouped.swapaxes(1, 2).reshape(-1, grouped.shape[1], *window.kernel)
     spread = [(image.shape[2 + i] - 1) * window.strides[i] + 1 for i in (0, 1)]
-    before, size = _transposed_geometry(node, image, window, spread)
     if window.strides != (1, 1):
         place = index_of(4, {2 + i: slice(None, None, window.strides[i]) for i in (0, 1)})
         image = builder.embed(image, (*image.shape[:2], *spread), place)
-    padding = [window.extent(i) - 1 - before[i] for i in (0, 1)]
+    padding = [window.extent(i) - 1 - window.before[i] for i in (0, 1)]
     if min(padding) < 0:
         image = builder.slice(image, {2 + i: slice(max(-padding[i], 0), None) for i in (0, 1)})
     window = Window(window.kernel, (1, 1), window.dilations, (max(padding[0], 0), max(padding[1], 0)))
     return _spatial_sums(builder, image, _filters(node, x, values, weights.scale), window, size, len(x.shape))
-
-
-def _transposed_geometry(node: Node, image: Tensor, window: Window, spread: list[int]) -> tuple[Pair, Pair]:
-    """How much is cropped from the start of the full result, and the size that is kept."""
-    extra = windows.pair(node.attributes.get("output_padding", [0]), 0)
-    full = [spread[i] + window.extent(i) - 1 + extra[i] for i in (0, 1)]
-    before, after = windows.stated_pads(node)
-    if "output_shape" in node.attributes or windows.is_same(node):
-        same = [image.shape[2 + i] * window.strides[i] for i in (0, 1)]
-        size = windows.pair(node.attributes.get("output_shape", same), 1)
-        return windows.share_out(node, [max(full[i] - size[i], 0) for i in (0, 1)])[0], size
-    return before, windows.pair([full[i] - before[i] - after[i] for i in (0, 1)], 1)
 
 
 def gemm(builder: Builder, node: Node) -> Accumulator:
@@ -92,19 +81,20 @@ def matmul(builder: Builder, node: Node) -> Accumulator:
 
 
 def weights_of(node: Node, index: int) -> Weights:
-    if node.layer is None or index not in node.layer.weights:
+    layer = node.planned.layer
+    if layer is None or index not in layer.weights:
         constant = isinstance(node.inputs[index], np.ndarray)
         raise UnsupportedError("its weights stay in float" if constant else "its weights are computed, not constant")
-    return node.layer.weights[index]
+    return layer.weights[index]
 
 
 def _filters(node: Node, x: Tensor, values: Array, scale: Array) -> _Filters:
     if values[0].size > _MOST_TAPS:
         raise UnsupportedError(f"each of its sums has {values[0].size} terms, and C takes {_MOST_TAPS}")
     steps = np.resize(scale.astype(np.float64), len(values)) * x.scale
-    bias = node.layer.bias if node.layer else None
+    bias = node.planned.layer.bias if node.planned.layer else None
     if bias is None:
-        real = node.constant(2)
+        real = node.constant(2) if node.planned.addend is None else node.planned.addend.astype(np.float64)
         if real is not None and real.size not in (1, len(values)):
             raise UnsupportedError("its bias is not one value for each channel")
         bias = np.zeros(len(values)) if real is None else real.ravel() / steps
@@ -128,7 +118,6 @@ def _row_sums(builder: Builder, x: Tensor, filters: _Filters) -> Accumulator:
     return Accumulator(
         shape,
         lambda encoding, clamp: builder.reshape(builder.transpose(finish(encoding, clamp), (0, 2, 3, 1)), shape),
-        plus=lambda bias: _row_sums(builder, x, replace(filters, bias=filters.bias + bias / filters.steps)),
     )
 
 

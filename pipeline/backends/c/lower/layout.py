@@ -5,25 +5,26 @@ from itertools import pairwise
 from math import prod
 
 import numpy as np
-import onnx
 
 from pipeline.backends.c import program as ops
-from pipeline.backends.c.lower.builder import Builder, Node, Symbol, UnsupportedError, is_integer
+from pipeline.backends.c.lower.builder import Builder, Node, Symbol, is_integer
 from pipeline.backends.c.lower.encode import encoded
 from pipeline.backends.c.program import Tensor
+from pipeline.ops.base import UnsupportedError
 from pipeline.recipe.spec import Array
 
 _MOST_PIECES = 64
-_NEAREST: dict[bytes, Callable[[Array], Array]] = {
-    b"floor": np.floor,
-    b"ceil": np.ceil,
-    b"round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    b"round_prefer_ceil": lambda at: np.floor(at + 0.5),
+_FLOAT32 = 1  # ONNX's number for the type.
+_NEAREST: dict[str, Callable[[Array], Array]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
 }
 
 
 def identity(builder: Builder, node: Node) -> Symbol:
-    if node.operator == "Cast" and node.attributes["to"] != onnx.TensorProto.FLOAT:
+    if node.operator == "Cast" and node.attributes["to"] != _FLOAT32:
         raise UnsupportedError("it casts to a type other than float32")
     return node.input(0)
 
@@ -94,16 +95,16 @@ def concat(builder: Builder, node: Node) -> Tensor:
 
 
 def pad(builder: Builder, node: Node) -> Tensor:
-    x, pads, mode = builder.tensor(node.input(0)), node.integers(1, "pads"), node.attributes.get("mode", b"constant")
+    x, pads, mode = builder.tensor(node.input(0)), node.integers(1, "pads"), node.attributes.get("mode", "constant")
     widths = np.zeros((len(x.shape), 2), int)
     widths[node.integers(3) or slice(None)] = np.reshape(pads, (2, -1)).T
     if widths.min() < 0:
         cuts = np.maximum(-widths, 0).tolist()
         x = builder.slice(x, {axis: slice(start, x.shape[axis] - end) for axis, (start, end) in enumerate(cuts)})
     widths = np.maximum(widths, 0)
-    if mode != b"constant":
+    if mode != "constant":
         for axis in np.flatnonzero(widths.any(axis=1)).tolist():
-            x = _take(builder, x, axis, np.pad(np.arange(x.shape[axis]), widths[axis], mode.decode()))
+            x = _take(builder, x, axis, np.pad(np.arange(x.shape[axis]), widths[axis], mode))
         return x
     given = node.constant(2, "value")
     value = 0.0 if given is None or not given.size else float(given.ravel()[0])
@@ -114,9 +115,9 @@ def pad(builder: Builder, node: Node) -> Tensor:
 
 def resize(builder: Builder, node: Node) -> Tensor:
     x, attributes = builder.tensor(node.input(0)), node.attributes
-    if attributes.get("mode", b"nearest") != b"nearest":
+    if attributes.get("mode", "nearest") != "nearest":
         raise UnsupportedError("it interpolates, and C resizes only by nearest neighbour")
-    if attributes.get("keep_aspect_ratio_policy", b"stretch") != b"stretch":
+    if attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise UnsupportedError("it keeps the aspect ratio")
     scales, sizes = node.constant(2), node.integers(3)
     for index, axis in enumerate(attributes.get("axes", range(len(x.shape)))):
@@ -124,23 +125,23 @@ def resize(builder: Builder, node: Node) -> Tensor:
         scale = np.float32(sizes[index] / length if scales is None or sizes else scales[index])
         size = sizes[index] if sizes else int(scale * np.float32(length))
         positions = _source_positions(node, length, size, scale)
-        nearest = _NEAREST[attributes.get("nearest_mode", b"round_prefer_floor")](positions)
+        nearest = _NEAREST[attributes.get("nearest_mode", "round_prefer_floor")](positions)
         x = _take(builder, x, axis % len(x.shape), np.clip(nearest, 0, length - 1).astype(int))
     return x
 
 
 def _source_positions(node: Node, length: int, size: int, scale: np.float32) -> Array:
     at = np.arange(size, dtype=np.float32)
-    modes: dict[bytes, Array] = {
-        b"half_pixel": (at + 0.5) / scale - 0.5,
-        b"pytorch_half_pixel": (at + 0.5) / scale - 0.5 if size > 1 else at,
-        b"asymmetric": at / scale,
-        b"align_corners": at * (length - 1) / max(size - 1, 1),
-        b"tf_half_pixel_for_nn": (at + 0.5) / scale,
+    modes: dict[str, Array] = {
+        "half_pixel": (at + 0.5) / scale - 0.5,
+        "pytorch_half_pixel": (at + 0.5) / scale - 0.5 if size > 1 else at,
+        "asymmetric": at / scale,
+        "align_corners": at * (length - 1) / max(size - 1, 1),
+        "tf_half_pixel_for_nn": (at + 0.5) / scale,
     }
-    mode = node.attributes.get("coordinate_transformation_mode", b"half_pixel")
+    mode = node.attributes.get("coordinate_transformation_mode", "half_pixel")
     if mode not in modes:
-        raise UnsupportedError(f"C does not have its coordinate mode, {mode.decode(errors='replace')}")
+        raise UnsupportedError(f"C does not have its coordinate mode, {mode}")
     return modes[mode]
 
 
@@ -152,7 +153,7 @@ def move_blocks(builder: Builder, node: Node) -> Tensor:
         moved = builder.transpose(builder.reshape(x, (n, c, h // block, block, w // block, block)), (0, 3, 5, 1, 2, 4))
         return builder.reshape(moved, (n, c * block**2, h // block, w // block))
     c //= block**2
-    if node.attributes.get("mode") == b"CRD":
+    if node.attributes.get("mode") == "CRD":
         moved = builder.transpose(builder.reshape(x, (n, c, block, block, h, w)), (0, 1, 4, 2, 5, 3))
     else:
         moved = builder.transpose(builder.reshape(x, (n, block, block, c, h, w)), (0, 3, 4, 1, 5, 2))
@@ -164,7 +165,7 @@ def split_input(builder: Builder, node: Node) -> Tensor:
     if encoding is None:
         raise UnsupportedError("its result has no encoding")
     rank = len(x.shape)
-    axis, (lowest, highest) = attributes["axis"] % rank, encoding.codes
+    axis, (lowest, highest) = attributes["axis"] % rank, encoding.limits
     low = max(int(attributes["low"]), lowest - encoding.zero_point)
     high = min(int(attributes["high"]), highest - encoding.zero_point)
     pairs = builder.emit(ops.Split((x,), builder.new((*x.shape, 2), encoding), low, high, attributes["gain"]))

@@ -8,10 +8,13 @@ import numpy as np
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower.builder import Accumulator, Builder, Chain, Node, Symbol, fitting, is_integer
 from pipeline.backends.c.lower.encode import chain_from
-from pipeline.backends.c.lower.functions import FUNCTIONS, Operand, Real
+from pipeline.backends.c.lower.real import Real
 from pipeline.backends.c.program import Tensor
-from pipeline.backends.c.rescaling import NO_CLAMP, Clamp, requantize_to
-from pipeline.qgraph.plan import Encoding
+from pipeline.backends.c.rescaling import requantize_to
+from pipeline.ops.pointwise import Operand
+from pipeline.ops.table import OPERATORS
+from pipeline.qgraph.encoding import Encoding
+from pipeline.qgraph.plan import Clamp
 from pipeline.recipe.spec import Array
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu")
@@ -21,29 +24,21 @@ _LARGEST_WEIGHT = 2**22
 
 
 def pointwise(builder: Builder, node: Node) -> Symbol:
-    for form in (_clamped_sums, _biased_sums, _longer_chain, _combined):
-        if (result := form(builder, node)) is not None:
-            return result
-    return _in_float(builder, node)
+    return _longer_chain(builder, node) or _combined(builder, node) or _in_float(builder, node)
 
 
-def _clamped_sums(builder: Builder, node: Node) -> Accumulator | None:
-    sums = node.inputs[0]
-    if not isinstance(sums, Accumulator) or node.operator not in ("Relu", "Clip"):
-        return None
-    bounds = [node.constant(index) for index in range(1, len(node.inputs))]
-    low, high = FUNCTIONS[node.operator](node.attributes, np.array(sums.clamp), *bounds).ravel()
-    return replace(sums, clamp=(float(low), float(high)))
+def clamped(builder: Builder, node: Node, result: Symbol) -> Symbol:
+    """With the node's activation, which costs an accumulator nothing."""
+    if isinstance(result, Accumulator):
+        return replace(result, clamp=node.planned.clamp)
+    bounds = (np.array(bound, np.float32) if math.isfinite(bound) else None for bound in node.planned.clamp)
+    return pointwise(builder, Node(replace(node.planned, operator="Clip"), [result, *bounds], node.encodings))
 
 
-def _biased_sums(builder: Builder, node: Node) -> Accumulator | None:
-    if node.operator != "Add":
-        return None
-    sums, bias = sorted(node.inputs, key=lambda symbol: not isinstance(symbol, Accumulator))
-    if not (isinstance(sums, Accumulator) and sums.plus and sums.clamp == NO_CLAMP and isinstance(bias, np.ndarray)):
-        return None
-    along_channels = bias.ndim <= len(sums.shape) and bias.size in (1, *bias.shape[-1:]) and bias.size <= sums.shape[-1]
-    return sums.plus(bias.ravel().astype(np.float64)) if along_channels else None
+def _function(node: Node, *operands: Operand) -> Operand:
+    function = OPERATORS[node.operator].function
+    assert function is not None
+    return function(node.attributes, *operands)
 
 
 def _longer_chain(builder: Builder, node: Node) -> Chain | None:
@@ -66,7 +61,7 @@ def _longer_chain(builder: Builder, node: Node) -> Chain | None:
 
     def function(values: Array) -> Array:
         arguments = (each.function(values).astype(dtype) if isinstance(each, Chain) else each for each in columns)
-        result: Array = FUNCTIONS[node.operator](node.attributes, *arguments)
+        result: Array = _function(node, *arguments)
         return result
 
     scales_root = node.operator in ("Mul", "Div") and constants and any(each is root for each in node.inputs)
@@ -115,7 +110,7 @@ def _in_float(builder: Builder, node: Node) -> Tensor:
         each if each is None or isinstance(each, np.ndarray) else Real(builder, builder.real(each))
         for each in node.inputs
     ]
-    result: Real = FUNCTIONS[node.operator](node.attributes, *operands)
+    result: Real = _function(node, *operands)
     return result.tensor
 
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import windows
-from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, UnsupportedError, index_of, is_integer
+from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, index_of, is_integer
 from pipeline.backends.c.program import Pair, Sizes, Tensor, Window
-from pipeline.backends.c.rescaling import Clamp, requantize_to
-from pipeline.qgraph.plan import Encoding
+from pipeline.backends.c.rescaling import requantize_to
+from pipeline.ops.base import UnsupportedError
+from pipeline.qgraph.encoding import Encoding
+from pipeline.qgraph.plan import Clamp
 from pipeline.recipe.spec import Array
 
 _NEUTRAL = {"add": 0.0, "maximum": float(np.finfo(np.float32).min)}
@@ -19,7 +21,7 @@ _NEUTRAL = {"add": 0.0, "maximum": float(np.finfo(np.float32).min)}
 def max_pool(builder: Builder, node: Node) -> Tensor:
     x = builder.tensor(node.input(0))
     image = windows.as_image(builder, x)
-    window, _, size = windows.slide(node, image, node.attributes["kernel_shape"])
+    window, _, size = windows.geometry(node)
     _count_taps(window, size, (0, 0), windows.pair(image.shape[2:], 1))
     if x.encoding:
         pooled = builder.emit(ops.MaxPool((image,), builder.new((*x.shape[:2], *size), x.encoding), window))
@@ -31,7 +33,7 @@ def max_pool(builder: Builder, node: Node) -> Tensor:
 def average_pool(builder: Builder, node: Node) -> Tensor | Accumulator:
     x = builder.tensor(node.input(0))
     image = windows.as_image(builder, x)
-    window, after, size = windows.slide(node, image, node.attributes["kernel_shape"])
+    window, after, size = windows.geometry(node)
     height, width = image.shape[2:]
     divisors = _count_taps(window, size, (0, 0), (height, width))
     if node.attributes.get("count_include_pad"):

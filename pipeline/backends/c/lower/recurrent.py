@@ -5,16 +5,17 @@ import math
 import numpy as np
 
 from pipeline.backends.c import program as ops
-from pipeline.backends.c.lower.builder import Builder, Node, Symbol, UnsupportedError
+from pipeline.backends.c.lower.builder import Builder, Node, Symbol
 from pipeline.backends.c.lower.encode import encoded
 from pipeline.backends.c.lower.layers import weights_of
 from pipeline.backends.c.program import Projection, Tensor
 from pipeline.backends.c.rescaling import fixed_point
-from pipeline.qgraph.plan import Encoding, Weights
+from pipeline.ops.base import UnsupportedError
+from pipeline.qgraph.encoding import Weights
 from pipeline.recipe.spec import Array
 
 _ONE = 2**16
-_BACKWARDS = {b"forward": (False,), b"reverse": (True,), b"bidirectional": (False, True)}
+_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 _SIGMOID = np.rint(np.tanh(np.arange(513) / 64) * _ONE / 2).astype(np.uint16)
 
 
@@ -22,7 +23,7 @@ def gru(builder: Builder, node: Node) -> list[Symbol]:
     x, batch_first = builder.integer(node.input(0)), bool(node.attributes.get("layout"))
     x = builder.transpose(x, (1, 0, 2)) if batch_first else x
     _require_plain(node, x.shape[0])
-    directions = _BACKWARDS[node.attributes.get("direction", b"forward")]
+    directions = _BACKWARDS[node.attributes.get("direction", "forward")]
     initial = _initial_state(builder, node, (len(directions), x.shape[1], weights_of(node, 2).values.shape[2]))
     sequences, finals = [], []
     for direction, backwards in enumerate(directions):
@@ -40,21 +41,16 @@ def gru(builder: Builder, node: Node) -> list[Symbol]:
 
 def _require_plain(node: Node, steps: int) -> None:
     activations = [name.lower() for name in node.attributes.get("activations", [])]
-    if "clip" in node.attributes or activations != [b"sigmoid", b"tanh"] * (len(activations) // 2):
+    if "clip" in node.attributes or activations != ["sigmoid", "tanh"] * (len(activations) // 2):
         raise UnsupportedError("it has a clip or activations of its own, and C has sigmoid and tanh")
     if any(length != steps for length in node.integers(4)):
         raise UnsupportedError("its sequences differ in length")
 
 
 def _initial_state(builder: Builder, node: Node, shape: tuple[int, ...]) -> Tensor:
-    """A GRU's state never leaves -1..1 or the range that it starts in. A float one is taken to start within -1..1."""
-    given = node.inputs[5] if len(node.inputs) > 5 else None
-    largest = 1.0
-    if isinstance(given, np.ndarray):
-        largest = float(np.abs(given).max())
-    elif isinstance(given, Tensor) and given.encoding:
-        largest = given.reach * given.scale / 1.01  # Fitting a zero point can stretch -1..1 a little.
-    encoding = Encoding("uint16", 2.0 ** (min(math.ceil(math.log2(max(largest, 1))), 12) - 15), 32768)
+    given, encoding = node.inputs[5] if len(node.inputs) > 5 else None, node.planned.state
+    if encoding is None:
+        raise UnsupportedError("its state stays in float")
     if given is None:
         return builder.expand(builder.constant(np.zeros(()), encoding), shape)
     state = encoded(builder, given, encoding)

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import product
 from typing import Any, NoReturn, overload
 
-from pipeline.check.faults import Faults, silenced
+from pipeline.checks.faults import Faults, silenced
 from pipeline.data.collect import collect
 from pipeline.data.provider.section import declare
 from pipeline.data.stimuli import Item, Stimuli, build_stimuli

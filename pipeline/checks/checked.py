@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pipeline.model.cells.binding import Feed
     from pipeline.model.network import Network
     from pipeline.model.streaming.stream import Stream
-    from pipeline.quant.request import Capabilities
+    from pipeline.qgraph.backend import Backend
     from pipeline.quant.settings import Calibration, Override, Quantization
     from pipeline.recipe.graph import Graph, Node
     from pipeline.recipe.load import Recipe
@@ -46,7 +46,8 @@ class Checked:
     calibration: Calibration
     quantization: Quantization
     overrides: tuple[Override, ...]
-    capabilities: Capabilities
+    backends: Mapping[str, Backend]
+    """By export."""
     """What all exports have in common."""
     context: Context
     """For the exporters, without examples."""

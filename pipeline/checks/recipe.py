@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from pipeline.check.checked import Checked
-from pipeline.check.faults import Faults
+from pipeline.checks.checked import Checked
+from pipeline.checks.faults import Faults
 from pipeline.data.stimuli import Stimuli, build_stimuli
 from pipeline.recipe.load import Recipe, load_recipe
 from pipeline.recipe.sections.registry import Role

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from pipeline.backends.base import Context, Exporter, FrontEnd
-from pipeline.check.checked import Checked
-from pipeline.check.faults import Faults
-from pipeline.check.network import Data, Model
-from pipeline.quant.request import Capabilities
+from pipeline.checks.checked import Checked
+from pipeline.checks.faults import Faults
+from pipeline.checks.network import Data, Model
+from pipeline.qgraph.backend import Backend
 from pipeline.quant.settings import Calibration, Override, Quantization
 from pipeline.recipe.graph import Graph, Node
 from pipeline.recipe.load import Recipe
@@ -33,12 +33,13 @@ class Settings:
     verifies: Mapping[str, Node[Any]]
 
     @property
-    def capabilities(self) -> Capabilities:
-        needs = [node.config.capabilities() for node in self.exports.values()]
-        if any(each.needs_integers for each in needs):
-            overrides = tuple(self.overrides.values())
-            needs += filter(None, (n.config.capabilities(self.quantization, overrides) for n in self.verifies.values()))
-        return Capabilities.common(needs)
+    def backends(self) -> dict[str, Backend]:
+        """By export, within what the runtimes that verify it can load."""
+        backends = {name: node.config.backend() for name, node in self.exports.items()}
+        for verify in (node.config for node in self.verifies.values()):
+            for name in [verify.export] if verify.export in backends else list(backends):
+                backends[name] = verify.limited(backends[name], self.quantization, (*self.overrides.values(),))
+        return backends
 
 
 def read_settings(graph: Graph, faults: Faults) -> Settings | None:
@@ -91,7 +92,7 @@ def check_results(
         calibration=settings.calibration,
         quantization=settings.quantization,
         overrides=tuple(settings.overrides.values()),
-        capabilities=settings.capabilities,
+        backends=settings.backends,
         context=_context(data, model, metrics),
         steps=(*data.stimuli.steps, *model.steps),
     )
@@ -103,7 +104,7 @@ def check_exports(data: Data, model: Model, settings: Settings, faults: Faults) 
 
     network, quantization, overrides = model.composition.network, settings.quantization, (*settings.overrides.values(),)
     nodes = settings.graph.nodes
-    request = partial(check_request, network, quantization, overrides, settings.capabilities)
+    request = partial(check_request, network, quantization, overrides, [*settings.backends.values()])
     errors = faults.attempt(request, nodes["quantization"])
     for culprit, error in errors or ():
         name = next((name for name, each in settings.overrides.items() if each is culprit), "quantization")

@@ -1,0 +1,40 @@
+"""Float steps, as an operator's function traces them."""
+
+from dataclasses import dataclass
+from functools import partialmethod
+
+import numpy as np
+
+from pipeline.backends.c import program as ops
+from pipeline.backends.c.lower.builder import Builder
+from pipeline.backends.c.program import Tensor
+from pipeline.ops.pointwise import Operand, Traced
+
+_NUMPY_NAMES = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
+
+
+@dataclass(frozen=True)
+class Real(Traced):
+    builder: Builder
+    tensor: Tensor
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Operand) -> "Real":
+        return self.apply(_NUMPY_NAMES.get(function.__name__, function.__name__), *operands)
+
+    def apply(self, function: str, *operands: Operand) -> "Real":
+        builder = self.builder
+        first, *rest = (each.tensor if isinstance(each, Real) else builder.real(np.array(each)) for each in operands)
+        if rest:
+            return Real(builder, builder.float_binary(function, first, *rest))
+        return Real(builder, builder.emit(ops.FloatUnary((first,), builder.new(first.shape, None), function)))
+
+    def _left(self, function: str, other: Operand) -> "Real":
+        return self.apply(function, self, other)
+
+    def _right(self, function: str, other: Operand) -> "Real":
+        return self.apply(function, other, self)
+
+    __add__ = __radd__ = partialmethod(_left, "add")
+    __mul__ = __rmul__ = partialmethod(_left, "mul")
+    __sub__, __rsub__ = partialmethod(_left, "sub"), partialmethod(_right, "sub")
+    __truediv__, __rtruediv__ = partialmethod(_left, "div"), partialmethod(_right, "div")

@@ -1,0 +1,67 @@
+"""The keys of the C export."""
+
+import re
+from enum import StrEnum
+from fractions import Fraction
+
+from pipeline.backends.base import Exporter
+from pipeline.recipe.sections.registry import keys
+from pipeline.support.errors import SectionError
+
+_UNITS = {"": 1, "b": 1, "kb": 1000, "mb": 1000**2, "gb": 1000**3, "kib": 1024, "mib": 1024**2, "gib": 1024**3}
+_UNITS |= {"k": 1024, "m": 1024**2, "g": 1024**3}  # As linker scripts read them.
+_TAKEN = {"q", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string", "time"}
+
+
+class Rescaling(StrEnum):
+    FIXED_POINT = "Fixed-point"
+    FIXED_POINT16 = "Fixed-point16"
+    FIXED_POINT32 = "Fixed-point32"
+    FLOATING_POINT = "Floating-point"
+    SINGLE_SHIFT = "Single-shift"
+    DOUBLE_SHIFT = "Double-shift"
+
+
+@keys
+class CSettings(Exporter):
+    prefix: str = "model"
+    """What every exported symbol starts with, so that several models link together. The header is `PREFIX.h`."""
+    rescaling: Rescaling = Rescaling.FIXED_POINT
+    """How a layer's sums are requantized for the next tensor. Fixed-point is Fixed-point32. The shift modes round the
+    weights a second time, unless `Profile=PowerOfTwo` has already made every factor a power of two."""
+    max_ram: str | None = None
+    """A limit, such as `32KiB`, on the arena, scratch, input, output, front end and stack together."""
+    max_flash: str | None = None
+    """A limit, such as `256KiB`, on weights, tables and code, as built for a Cortex-M4."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", self.prefix):
+            problem = f"{self.prefix!r} cannot start a C identifier"
+            raise SectionError("Prefix", problem, fix="use a letter, then up to 39 letters, digits or underscores")
+        if self.stem.lower() in _TAKEN or self.stem.lower().startswith(("q_", "model_run_")):
+            problem = f"{self.stem}.h would clash with a header that the export uses"
+            raise SectionError("Prefix", problem, fix="choose another prefix, such as the model's name")
+        _size("MaxRam", self.max_ram)
+        _size("MaxFlash", self.max_flash)
+
+    @property
+    def stem(self) -> str:
+        """`kws` and `kws_` both give `kws_infer`."""
+        return self.prefix.rstrip("_")
+
+    @property
+    def ram_limit(self) -> int | None:
+        return _size("MaxRam", self.max_ram)
+
+    @property
+    def flash_limit(self) -> int | None:
+        return _size("MaxFlash", self.max_flash)
+
+
+def _size(key: str, text: str | None) -> int | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _UNITS or not (size := int(Fraction(match[1]) * _UNITS[match[2]])):
+        raise SectionError(key, f"{text!r} is not a size", fix="write a number of bytes, or one such as 32KiB or 1MB")
+    return size

@@ -1,0 +1,68 @@
+"""How a backend describes itself to the quantizer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+
+class Compute(StrEnum):
+    """A node's precision."""
+
+    INT8 = "int8"
+    INT16 = "int16"
+    """16-bit activations, and weights of up to 8 bits."""
+    WEIGHT_ONLY = "weight-only"
+    """Float arithmetic on weights that are stored as integers."""
+    FLOAT16 = "float16"
+    FLOAT = "float32"
+
+
+class Form(StrEnum):
+    FLOAT_RESULT = "float result"
+    """Its integer kernel can give floats, so that a last result need not be rounded."""
+    HOST_SUMS = "host sums"
+    """It runs on this CPU's ONNX Runtime kernels, whose sums may saturate where a device's do not."""
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """What a backend has for one operator."""
+
+    costs: Mapping[Compute, float] = field(default_factory=dict)
+    """Each precision, and roughly its time against the operator's in float."""
+    forms: tuple[Form, ...] = ()
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Exports whose backends are equal share a plan."""
+
+    operators: Mapping[str, Kernels] = field(default_factory=dict)
+    others: Kernels = field(default_factory=Kernels)
+    """For every operator that is not listed."""
+
+    def kernels(self, operator: str) -> Kernels:
+        return self.operators.get(operator, self.others)
+
+    def has(self, operator: str, what: Compute | Form) -> bool:
+        kernels = self.kernels(operator)
+        return what in kernels.costs or what in kernels.forms
+
+    def has_layers(self, what: Compute | Form) -> bool:
+        return self.has("Conv", what) and self.has("Gemm", what)
+
+    @property
+    def precision(self) -> Compute:
+        """The narrowest that its layers have, by which an export is known."""
+        return next((each for each in (Compute.INT8, Compute.FLOAT16) if self.has_layers(each)), Compute.FLOAT)
+
+    def without(self, *precisions: Compute) -> Backend:
+        def reduced(kernels: Kernels) -> Kernels:
+            return replace(kernels, costs={key: cost for key, cost in kernels.costs.items() if key not in precisions})
+
+        return Backend({name: reduced(each) for name, each in self.operators.items()}, reduced(self.others))
+
+
+ANY_PRECISION = Kernels({Compute.INT8: 0.5, Compute.INT16: 1.0, Compute.WEIGHT_ONLY: 1.0, Compute.FLOAT: 1.0})
