@@ -21,8 +21,8 @@ def check_recipe(
 
     `deep` says whether to run the slow checks too: a trial inference, the quantizer's and the exporters'.
     """
-    from pipeline.check import network as check_network
-    from pipeline.check import results as check_results
+    from pipeline.checks import network as check_network
+    from pipeline.checks import results as check_results
     from pipeline.model.cells.wiring import Wiring
 
     graph = recipe.graph

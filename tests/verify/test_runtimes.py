@@ -172,7 +172,7 @@ def test_an_outside_runner_that_fails_says_how(tmp_path, script, kind, words):
 def test_healthy_corpus_models_raise_no_alarm_in_int8_or_float16(tmp_path, corpus, case, runtimes):
     model, stimuli = corpus_case(corpus, case, 8)
     keys = {"Export": "onnx", "Runtimes": f"onnxruntime tract {runtimes}", "Samples": 3}
-    more = f"{ALSO_HALF}\n[quantization]\nMinSqnr=5\n"  # So few samples calibrate sound1d under the floor.
+    more = ALSO_HALF
     result = run(tmp_path, model=model, samples=stimuli, precision="Int8", more=more, **keys)
 
     assert result.status == 0
