@@ -20,8 +20,8 @@ import numpy as np
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.reference import run_program
-from pipeline.engine.tasks.latency import cpu_name
 from pipeline.qgraph.storage import load_plans
+from pipeline.runtime.latency import cpu_name
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ("sound1d", "kws_dscnn", "resnet8", "vww_mobilenet")

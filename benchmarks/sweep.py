@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
-from pipeline.engine.tasks.latency import cpu_name
+from pipeline.runtime.latency import cpu_name
 
 MODEL = """
 <ir_version: 8, opset_import: ["": 17]>

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.compare.scores import SCORES
 from pipeline.compare.side import Entry, Side
-from pipeline.engine.tasks.latency import summarize
+from pipeline.runtime.latency import summarize
 from pipeline.support.errors import DataError
 from pipeline.sweep.rows import Measurement
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.engine.tasks.latency import ROUNDS, Latency
+from pipeline.runtime.latency import ROUNDS, Latency
 from pipeline.sweep.rows import Measurement
 
 _Z = 1.96

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.compare.side import Entry
-from pipeline.engine.tasks.latency import Latency
+from pipeline.runtime.latency import Latency
 from pipeline.support.errors import DataError
 from pipeline.sweep.rows import Measurement
 

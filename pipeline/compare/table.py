@@ -11,7 +11,7 @@ from pipeline.compare.columns import KINDS, Column, column_for, decimal_mark, is
 from pipeline.compare.scores import POINTS, SCORES
 from pipeline.compare.side import Entry
 from pipeline.engine.outputs.result import FLOAT
-from pipeline.engine.tasks.latency import Latency
+from pipeline.runtime.latency import Latency
 from pipeline.support.errors import DataError, Place, Problem
 from pipeline.support.table import Row, parse_table
 from pipeline.sweep.rows import Measurement

@@ -82,7 +82,7 @@ class Job:
         return Deferred(lambda: frame_samples(stream, samples, self.float_model, progress=progress, jobs=jobs))
 
 
-class _LateRunner:
+class _LateRunner(Runner):
     def __init__(self, load: Callable[[], Runner]) -> None:
         self._load = load
         self._runner: Runner | None = None

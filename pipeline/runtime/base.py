@@ -1,7 +1,8 @@
 """What it takes to run a model."""
 
-from collections.abc import Sequence
-from typing import Protocol, TypeAlias
+import time
+from collections.abc import Callable, Sequence
+from typing import Self, TypeAlias
 
 from pipeline.recipe.spec import Array
 
@@ -9,8 +10,36 @@ Tensors: TypeAlias = dict[str, Array]
 """One sample's inputs or outputs by name, in the model's own shapes, with a batch axis of 1 where it has one."""
 
 
-class Runner(Protocol):
-    """A float model or a loaded export."""
+class Runner:
+    """A model that some runtime has loaded, in this process or in a child. Only `run` has no default."""
+
+    runtime = ""
+    """The runtime's name and version."""
+    stand_in = False
+    """Whether it only imitates the runtime that the model is meant for, so that its speed says nothing."""
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
         """The outputs for each sample. Safe to call from several threads."""
+        raise NotImplementedError
+
+    def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
+        """The seconds that each inference takes. A child process times itself, so that feeding it does not count."""
+        return time_calls(lambda: self.run([sample]), repeats)
+
+    def close(self) -> None:
+        """Ends any process, and removes any file, that it holds."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def time_calls(call: Callable[[], object], repeats: int) -> list[float]:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return seconds

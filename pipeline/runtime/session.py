@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipeline.runtime.base import Tensors
+from pipeline.runtime.base import Runner, Tensors
 from pipeline.support.errors import ModelError
 
 if TYPE_CHECKING:
@@ -28,14 +29,34 @@ class InferenceError(ModelError):
     """A model that loaded cannot run on what it was fed."""
 
 
-class Session:
-    """A default CPU session on one thread, so that results never depend on the number of cores.
+@dataclass(frozen=True)
+class ExecutionProvider:
+    """Where ONNX Runtime runs samples through a model. Results depend on it, so it is part of every cache key.
+
+    What only inspects a model or folds its constants stays on the CPU.
+    """
+
+    name: str = "CPUExecutionProvider"
+    options: tuple[tuple[str, str], ...] = ()
+
+
+CPU = ExecutionProvider()
+
+
+class Session(Runner):
+    """A default session on one thread, so that results never depend on the number of cores.
 
     Parallelism comes from calling it on several threads.
     """
 
     def __init__(
-        self, model: onnx.ModelProto | Path, probes: Iterable[str] = (), *, optimize: bool = True, threads: int = 1
+        self,
+        model: onnx.ModelProto | Path,
+        probes: Iterable[str] = (),
+        *,
+        optimize: bool = True,
+        threads: int = 1,
+        on: ExecutionProvider = CPU,
     ) -> None:
         """`probes` are inner tensors to return beside the outputs."""
         import onnxruntime
@@ -47,9 +68,14 @@ class Session:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         source = _with_probes(model, list(probes))
         try:
-            self._session: Any = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+            self._session: Any = onnxruntime.InferenceSession(
+                source, options, [(on.name, dict(on.options))], enable_fallback=False
+            )
         except Exception as error:  # Its exceptions share no narrower base.
             raise ModelError(f"ONNX Runtime cannot load the model: {_reason(error)}", fix=_load_fix(error)) from error
+        if on.name not in self._session.get_providers():  # It only warns, and goes on with the CPU.
+            raise ModelError(f"ONNX Runtime cannot start {on.name}", fix="install a build of onnxruntime that has it")
+        self.runtime = f"onnxruntime {onnxruntime.__version__}" + ("" if on.name == CPU.name else f", {on.name}")
         self.inputs: list[str] = [value.name for value in self._session.get_inputs()]
         self.outputs: list[str] = [value.name for value in self._session.get_outputs()]
         self._leading = {value.name: value.shape[0] for value in self._session.get_inputs() if value.shape}

@@ -1,7 +1,6 @@
 """`[sweep] Interpreter=`: a run's ONNX exports, scored and timed by the ONNX Runtime of another environment."""
 
 import shlex
-import subprocess
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -9,15 +8,17 @@ from functools import cache
 from pathlib import Path
 
 from pipeline.engine.digest import digest
+from pipeline.engine.gate import alone
 from pipeline.engine.job import Job
 from pipeline.engine.outputs.result import FLOAT, RunResult
 from pipeline.engine.tasks.judgement import misses
-from pipeline.engine.tasks.latency import measure
 from pipeline.engine.tasks.scoring import score
 from pipeline.recipe.graph import Graph
 from pipeline.recipe.sections.registry import Role
 from pipeline.runtime.base import Runner
+from pipeline.runtime.latency import measure
 from pipeline.support.errors import QuantiniError, RecipeError
+from pipeline.support.process import run_program
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,7 @@ def interpreter_of(graph: Graph, allow_commands: bool) -> Path | None:
 def runtime_version(interpreter: Path) -> str:
     fix = "name a Python that has NumPy and ONNX Runtime"
     command = [str(interpreter), "-I", "-c", "import onnxruntime; print(onnxruntime.__version__)"]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    except OSError as error:
-        raise QuantiniError(f"cannot start {interpreter}: {error.strerror}", fix=fix) from error
+    done = run_program(command, timeout=120)
     if done.returncode:
         last_line = done.stderr.strip().rpartition("\n")[2]
         raise QuantiniError(f"{interpreter} cannot import onnxruntime: {last_line}", fix=fix)
@@ -52,7 +50,7 @@ def runtime_version(interpreter: Path) -> str:
 
 def measure_elsewhere(job: Job, result: RunResult, folder: Path, interpreter: Path, *, timed: bool) -> RunResult:
     """`result` with the other runtime's figures. Exports are still held against our own run of the float model."""
-    from pipeline.verify.remote import RemoteSession
+    from pipeline.runtime.remote import RemoteSession
 
     files = {name: folder / export.path for name, export in result.exports.items() if export.type == "ONNX"}
     if not files:
@@ -69,7 +67,7 @@ def measure_elsewhere(job: Job, result: RunResult, folder: Path, interpreter: Pa
             source = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")), "float.onnx")
             source.write_bytes(network.model.SerializeToString())
             runners = {each.name: load(files[each.name]) if network.probes else each.runner for each in scored}
-            latency = measure({FLOAT: load(source)} | runners, job.calibration_inferences[0])
+            latency = measure({FLOAT: load(source)} | runners, job.calibration_inferences[0], alone)
     exports, failures = dict(result.exports), list(result.failures)
     for name, found in scores.items():
         exports[name] = replace(

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.engine.digest import digest
 from pipeline.engine.outputs.manifest import Manifest
 from pipeline.engine.outputs.result import ExportResult, Json, RunResult
-from pipeline.engine.tasks.latency import Latency
+from pipeline.runtime.latency import Latency
 from pipeline.support.formats import Format, from_json, to_json
 
 RESULTS = Format("results.json", 1)

@@ -11,10 +11,10 @@ import onnx
 
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
+from pipeline.runtime.child import Child, Loaded
+from pipeline.runtime.runtimes import Form
 from pipeline.runtime.session import Session
-from pipeline.verify.child import Child, Loaded
 from pipeline.verify.graph import Graph, Point
-from pipeline.verify.runtimes import Form
 
 _MEMORY = 2**28  # For each runtime's inner tensors.
 
@@ -50,7 +50,7 @@ class Bench:
     @contextmanager
     def shipped_model(self, child: Child) -> Iterator[Loaded]:
         with child.load(self.file, self.feeds[0], self.graph.outputs) as model:
-            self._shipped[child.runtime.name] = [self._shaped(child, model.run(each)) for each in self.feeds]
+            self._shipped[child.runtime.name] = [self._shaped(child, each) for each in model.run(self.feeds)]
             yield model
 
     def shipped(self, child: Child) -> list[Tensors]:
@@ -65,7 +65,7 @@ class Bench:
         inputs = [{value.name: each[value.name] for value in model.graph.input} for each in feeds]
         try:
             with child.load(path, inputs[0], [value.name for value in model.graph.output]) as loaded:
-                return [self._shaped(child, loaded.run(each)) for each in inputs]
+                return [self._shaped(child, each) for each in loaded.run(inputs)]
         finally:
             path.unlink()
 

@@ -18,11 +18,11 @@ from pipeline.qgraph.plan import Plan
 from pipeline.qgraph.qdq import to_qdq
 from pipeline.recipe.spec import format_shape
 from pipeline.runtime.base import Tensors
+from pipeline.runtime.runtimes import Form, Runtime
 from pipeline.runtime.session import Session
 from pipeline.support.errors import ModelError
 from pipeline.verify.bench import Bench
 from pipeline.verify.graph import Graph
-from pipeline.verify.runtimes import Form, Runtime
 from pipeline.verify.sections import Verify
 from pipeline.verify.sizes import data_inputs, fit
 

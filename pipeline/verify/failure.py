@@ -4,8 +4,8 @@ from bisect import bisect_left
 
 import onnx
 
+from pipeline.runtime.child import Child, RuntimeFaultError
 from pipeline.verify.bench import Bench
-from pipeline.verify.child import Child, RuntimeFaultError
 from pipeline.verify.findings import Cause, Finding, Reproducer
 from pipeline.verify.graph import Point
 

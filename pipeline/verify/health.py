@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
-from pipeline.verify.child import Loaded
+from pipeline.runtime.child import Loaded
 
 _USUAL_SECONDS = 1.0
 _MOST_SECONDS = 20.0

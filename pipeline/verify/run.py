@@ -10,15 +10,15 @@ from pydantic import TypeAdapter
 
 from pipeline.backends.base import Assessment, Exporter
 from pipeline.qgraph.storage import Plans, save_plans
+from pipeline.runtime.child import Child, Loaded, RuntimeFaultError
+from pipeline.runtime.runtimes import Runtime
 from pipeline.support.progress import Progress, silent
 from pipeline.verify.bench import Bench, column
 from pipeline.verify.benches import Benches, Choice, Inputs
-from pipeline.verify.child import Child, Loaded, RuntimeFaultError
 from pipeline.verify.divergence import first_divergence
 from pipeline.verify.failure import explain_failure
 from pipeline.verify.findings import Finding
 from pipeline.verify.health import leak_per_run, output_fault
-from pipeline.verify.runtimes import Runtime
 from pipeline.verify.sections import Verify
 from pipeline.verify.summary import Record, summarize
 from pipeline.verify.tolerances import Tolerances

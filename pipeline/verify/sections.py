@@ -12,17 +12,29 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from pipeline import backends
 from pipeline.backends.base import Exporter
 from pipeline.model.network import Network
 from pipeline.qgraph.backend import Backend, Compute
 from pipeline.quant.settings import Override, Precision, Profile, Quantization
 from pipeline.recipe.sections.registry import Role, Section, section
 from pipeline.recipe.spec import format_shape
+from pipeline.runtime.runtimes import ONNX_RUNTIMES, Form, Runtime
 from pipeline.support.errors import QuantiniError, SectionError, SizeError, did_you_mean
-from pipeline.verify.runtimes import RUNTIMES, Runtime
 from pipeline.verify.sizes import parse_size, size_problems
 
 _Decibels = Annotated[float, Field(ge=0, le=300)]
+RUNTIMES = ONNX_RUNTIMES | {
+    "c": Runtime(
+        "c",
+        Path(backends.__file__).with_name("adapter.py"),
+        install="install a C compiler and make",
+        forms=frozenset({Form.INT8}),
+        takes_any_model=False,
+        can_leak=False,
+        keeps_shapes=False,
+    )
+}
 _PLACEHOLDERS = ("inputs", "outputs", "model", "export")
 _PROVIDER_FIX = (
     "install the build of ONNX Runtime that has this provider, such as pip install onnxruntime-gpu, "
@@ -182,7 +194,7 @@ class Verify(Section):
             message = f"{runtime.name} cannot be used: no package {' or '.join(missing)} is installed"
             yield SectionError("Runtimes", message, fix=runtime.install)
         elif runtime.interpreter or {"provider", "use_vulkan_compute"} & runtime.options.keys():
-            from pipeline.verify.child import Child
+            from pipeline.runtime.child import Child
 
             try:
                 with Child(runtime, self.timeout) as child:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from pipeline.runtime.runtimes import Form
 from pipeline.verify.difference import Tolerance
 from pipeline.verify.graph import Part, Point
-from pipeline.verify.runtimes import Form
 from pipeline.verify.sections import Verify
 
 _NODE_SQNR = {Form.FLOAT32: 70, Form.FLOAT16: 30}

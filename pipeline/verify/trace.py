@@ -8,10 +8,10 @@ import onnx
 
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
+from pipeline.runtime.child import Child, RuntimeFaultError
 from pipeline.runtime.session import Session
 from pipeline.support.errors import ModelError
 from pipeline.verify.bench import Bench, column
-from pipeline.verify.child import Child, RuntimeFaultError
 from pipeline.verify.difference import Difference
 from pipeline.verify.findings import Reproducer
 from pipeline.verify.graph import Part, Point

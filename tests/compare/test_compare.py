@@ -11,8 +11,8 @@ import soundfile
 from pipeline.cli.main import invoke
 from pipeline.compare.comparison import Thresholds, compare
 from pipeline.compare.noise import latency_ratio, share_margin
-from pipeline.engine.tasks.latency import Latency
 from pipeline.report.sweep import write_sweep
+from pipeline.runtime.latency import Latency
 from pipeline.support.errors import DataError
 from pipeline.sweep.rows import Measurement, Row, Status, SweepResult
 from tests import denoiser

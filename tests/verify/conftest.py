@@ -2,9 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.runtime.child import Child
+from pipeline.runtime.runtimes import Runtime
 from pipeline.support.errors import QuantiniError
-from pipeline.verify.child import Child
-from pipeline.verify.runtimes import RUNTIMES, Runtime
+from pipeline.verify.sections import RUNTIMES
 
 
 @pytest.fixture

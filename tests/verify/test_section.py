@@ -6,7 +6,7 @@ import pytest
 
 import pipeline
 from pipeline.support.errors import QuantiniError
-from pipeline.verify.runtimes import RUNTIMES
+from pipeline.verify.sections import RUNTIMES
 from tests.verify.helpers import write_recipe
 
 

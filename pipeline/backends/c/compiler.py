@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pipeline.backends.c.folder import COMPILER_FLAGS
 from pipeline.support.errors import ModelError
+from pipeline.support.process import run_program
 
 _SECONDS = 1800
 _PROBE = "#include <stdio.h>\nint main(void) { return 0; }\n"
@@ -26,12 +27,12 @@ class Compiler:
 
     def build(self, folder: Path, binary: Path, flags: Sequence[str] = ()) -> None:
         sources = sorted(path.name for path in folder.glob("*.c"))
-        done = _run([*self.command, *flags, *sources, "-lm", "-o", str(binary.resolve())], folder)
+        done = run_program([*self.command, *flags, *sources, "-lm", "-o", str(binary.resolve())], _SECONDS, folder)
         if done.returncode:
             raise ModelError(f"{self.command[0]} cannot build the C export: {_cause(done)}", fix=_FIX)
 
     def version(self) -> str:
-        return _run([self.command[0], "--version"]).stdout.partition("\n")[0] or self.command[0]
+        return run_program([self.command[0], "--version"], _SECONDS).stdout.partition("\n")[0] or self.command[0]
 
 
 def find_compiler(scratch: Path) -> Compiler | None:
@@ -57,7 +58,7 @@ def find_compiler(scratch: Path) -> Compiler | None:
 
 def _builds_for_another_machine(command: Sequence[str]) -> bool:
     """GCC and Clang print a triple such as arm-none-eabi."""
-    done = _run([*command, "-dumpmachine"])
+    done = run_program([*command, "-dumpmachine"], _SECONDS)
     machine, *system = done.stdout.strip().lower().split("-")
     machines = {_SAME_MACHINE.get(each, each) for each in (machine, platform.machine().lower())}
     foreign_system = "none" in system or ("mingw32" in system and platform.system() != "Windows")
@@ -71,21 +72,12 @@ def _probe(command: Sequence[str], scratch: Path) -> str:
         source.write_text(_PROBE)
     except OSError as error:
         return f"cannot write to {scratch}: {error.strerror}"
-    if (done := _run([*command, str(source), "-o", str(binary)])).returncode:
+    if (done := run_program([*command, str(source), "-o", str(binary)], _SECONDS)).returncode:
         return f"{command[0]} cannot build an empty program: {_cause(done)}"
-    if (done := _run([str(binary)])).returncode:
+    if (done := run_program([str(binary)], _SECONDS)).returncode:
         return f"what {command[0]} builds in {scratch} does not run: {_cause(done)}"
     return ""
 
 
 def _cause(done: subprocess.CompletedProcess[str]) -> str:
     return done.stderr.strip()[-2000:] or f"exit status {done.returncode}"
-
-
-def _run(command: list[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return subprocess.CompletedProcess(command, 1, "", str(error))

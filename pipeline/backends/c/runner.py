@@ -1,10 +1,7 @@
 """Runs the built export: `model_run --serve` in a child process, fed through pipes."""
 
-import subprocess
 import tempfile
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +17,7 @@ from pipeline.backends.c.settings import CSettings
 from pipeline.qgraph.plan import Plan
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
-from pipeline.support.errors import ModelError
+from pipeline.runtime.piped import PipedRunner
 
 
 def load_binary(section: CSettings, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str]) -> "Binary | None":
@@ -35,40 +32,14 @@ def load_binary(section: CSettings, plan: Plan, folder: Path, scratch: Path, pro
     return binary
 
 
-class _Server:
-    def __init__(self, command: Sequence[str]) -> None:
-        try:
-            process = subprocess.Popen([*command, "--serve"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        except OSError as error:
-            raise ModelError(f"the C export cannot be started: {error}") from error
-        assert process.stdin and process.stdout
-        self._process, self._requests, self._replies = process, process.stdin, process.stdout
-        self.close = weakref.finalize(self, _stop, process)
-        self.kernels = self._replies.readline().decode().strip()
-
-    def ask(self, request: bytes, size: int) -> bytes:
-        with suppress(BrokenPipeError):
-            self._requests.write(request)
-            self._requests.flush()
-        reply = self._replies.read(size)
-        if len(reply) != size:
-            raise ModelError(f"the C export stopped with status {self._process.wait()}")
-        return reply
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    with suppress(BrokenPipeError), process:
-        pass
-
-
-class Binary:
-    """A Runner. With probes, `command` must have been built with Q_TRACE, and sends each step's output first."""
+class Binary(PipedRunner):
+    """With probes, `command` must have been built with Q_TRACE, and sends each step's output first."""
 
     runtime = "C"
 
     def __init__(self, program: Program, command: Sequence[str], probes: Sequence[str] = ()) -> None:
-        self.program, self._command, self._idle = program, command, list[_Server]()
+        super().__init__("the C export", [*command, "--serve"])
+        self.program = program
         schedule = schedule_program(program)
         arena = plan_arena(schedule.calls, [view.buffer for view in schedule.state])
         self._views, self._state_bytes = schedule.views, arena.state_bytes
@@ -85,29 +56,16 @@ class Binary:
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
         size = self._trace_bytes + 4 * sum(tensor.size for tensor in self.program.outputs.values()) + self._state_bytes
-        with self._server() as server:
-            return [self._results(server.ask(self._request(sample, 0), size)) for sample in samples]
+        return [self._results(self.ask(self._request(sample, 0), size)) for sample in samples]
 
     def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
         """The seconds that each inference takes, by the program's own clock."""
-        with self._server() as server:
-            each = self._trace_bytes + 8
-            reply = server.ask(self._request(sample, repeats), self._trace_bytes + repeats * each)
+        each = self._trace_bytes + 8
+        reply = self.ask(self._request(sample, repeats), self._trace_bytes + repeats * each)
         return [float(np.frombuffer(reply, "<f8", 1, len(reply) - 8 - run * each)[0]) for run in range(repeats)]
 
     def kernels(self) -> str:
-        with self._server() as server:
-            return server.kernels
-
-    @contextmanager
-    def _server(self) -> Iterator[_Server]:
-        """Each thread has one to itself. One that was interrupted is out of step, and is not used again."""
-        try:
-            server = self._idle.pop()
-        except IndexError:
-            server = _Server(self._command)
-        yield server
-        self._idle.append(server)
+        return self.greeting()
 
     def _request(self, sample: Tensors, repeats: int) -> bytes:
         state = bytearray(self._state_bytes)

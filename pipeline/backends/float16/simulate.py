@@ -1,6 +1,5 @@
 """Runs a half-float model with real half rounding."""
 
-import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -31,12 +30,7 @@ class _Rounded(Session):
 
     def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
         """The seconds that the file itself takes in a default session, without the added casts."""
-        session, feeds, seconds = self._as_shipped, self.fill_batch([sample]), []
-        for _ in range(repeats):
-            start = time.perf_counter()
-            session.call(feeds)
-            seconds.append(time.perf_counter() - start)
-        return seconds
+        return self._as_shipped.time(sample, repeats)
 
     @cached_property
     def _as_shipped(self) -> Session:

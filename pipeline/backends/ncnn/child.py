@@ -24,6 +24,7 @@ def serve(folder: Path, stem: str) -> None:
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
     if net.load_param(str(folder / f"{stem}.param")) or net.load_model(str(folder / f"{stem}.bin")):
         sys.exit("ncnn refused the model")
+    os.write(answers.fileno(), b"ready\n")
     while count := sys.stdin.buffer.read(4):
         arrays = {port["blob"]: _read(port["dims"]) for port in ports["inputs"]}
         inputs = {blob: ncnn.Mat(array).clone() for blob, array in arrays.items()}

@@ -1,7 +1,7 @@
 """Builds, inspects and runs the exported ONNX file."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +43,11 @@ def facts_about(path: Path, plan: Plan, precision: Precision) -> dict[str, Any]:
     return {}
 
 
-@dataclass(frozen=True)
-class IntegerInterface:
+class IntegerInterface(Runner):
     """Does for an export with integer inputs and outputs what its caller would: round, run, scale back."""
 
-    inner: Runner
-    plan: Plan
+    def __init__(self, inner: Runner, plan: Plan) -> None:
+        self.inner, self.plan, self.runtime = inner, plan, inner.runtime
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
         known = self.plan.activations

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -13,6 +12,7 @@ from urllib.request import url2pathname
 
 import pipeline
 from pipeline.engine.digest import digest
+from pipeline.support.process import run_program
 
 _PACKAGE = Path(pipeline.__file__).parent
 _NOT_CODE = {"__pycache__", "example"}
@@ -61,10 +61,8 @@ def _checkout_url(folder: Path) -> str:
 
 
 def _git(folder: Path, *arguments: str) -> str | None:
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=_GIT_SECONDS).stdout.strip()
-    return None
+    done = run_program(["git", "--no-optional-locks", "-C", str(folder), *arguments], _GIT_SECONDS)
+    return None if done.returncode else done.stdout.strip()
 
 
 def _without_credentials(url: str) -> str:

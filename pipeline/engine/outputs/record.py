@@ -9,9 +9,9 @@ from pipeline.engine.job import Job
 from pipeline.engine.outputs.environment import cpu_features, optional_versions, origin, versions
 from pipeline.engine.outputs.manifest import DataRecord, Manifest
 from pipeline.engine.outputs.result import DataSummary, GraphNode
-from pipeline.engine.tasks.latency import cpu_name
 from pipeline.engine.tasks.samples import SampleSet
 from pipeline.recipe.sections.registry import Role
+from pipeline.runtime.latency import cpu_name
 from pipeline.support.formats import plain
 
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import Field
 
 from pipeline.engine.outputs.folder import recover
-from pipeline.engine.tasks.latency import Latency
 from pipeline.quant.request import Findings
 from pipeline.recipe.spec import Array
+from pipeline.runtime.latency import Latency
 from pipeline.support.formats import Format, from_json, to_json
 from pipeline.targets.figures import without_audio
 

@@ -63,9 +63,7 @@ class Export:
     def load(self, probes: Sequence[str]) -> Runner | None:
         scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")))
         runner = self.exporter.load(self.planning.plan, self.folder, scratch, probes)
-        if close := getattr(runner, "close", None):
-            self._cleanup.callback(close)
-        return runner
+        return self._cleanup.enter_context(runner) if runner else None
 
     @property
     def runnable(self) -> bool:

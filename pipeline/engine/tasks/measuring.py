@@ -9,6 +9,7 @@ from pathlib import Path
 from pipeline.backends.base import Assessment
 from pipeline.backends.onnx.backend import INT8
 from pipeline.checks.checked import Checked
+from pipeline.engine.gate import alone
 from pipeline.engine.job import Job
 from pipeline.engine.options import Timing
 from pipeline.engine.outputs.record import data_summary, graph_of
@@ -17,7 +18,6 @@ from pipeline.engine.scheduler import Product
 from pipeline.engine.tasks.exporting import Export
 from pipeline.engine.tasks.judgement import budgets_of, misses, near_chance, out_of_reach, under_the_floor, wrong_labels
 from pipeline.engine.tasks.kernels import saturation_notice, without_integer_kernels
-from pipeline.engine.tasks.latency import Latency, cpu_name, measure, slower_notice
 from pipeline.engine.tasks.planning import Planning, Plannings
 from pipeline.engine.tasks.scoring import Candidate, score
 from pipeline.qgraph.backend import Backend, Form
@@ -26,6 +26,7 @@ from pipeline.quant.scheme import Scheme
 from pipeline.quant.settings import Precision, Profile
 from pipeline.recipe.sections.registry import Role
 from pipeline.runtime.base import Runner
+from pipeline.runtime.latency import Latency, cpu_name, measure, slower_notice
 from pipeline.runtime.session import Session
 from pipeline.support.formats import plain
 from pipeline.targets.base import Json
@@ -183,9 +184,9 @@ def _latency(job: Job, planning: Planning, exports: Mapping[str, Export], timing
         runners = {
             name: export.load(probes=()) if network.probes else export.runner for name, export in exports.items()
         }
-        reference = Session(network.model) if network.probes else job.float_model
+        reference = Session(network.model)
         loaded = {FLOAT: reference} | {name: runner for name, runner in runners.items() if runner}
-        times = {name: asdict(each) for name, each in measure(loaded, planning.examples[0]).items()}
+        times = {name: asdict(each) for name, each in measure(loaded, planning.examples[0], alone).items()}
         return Product({"times": times, "without_kernels": without_integer_kernels(planning.plan)})
 
     if timing is Timing.NONE:

@@ -122,7 +122,7 @@ def _carried(name: str, old: Array, source: str, new: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _RecordingRunner:
+class _RecordingRunner(Runner):
     stream: Stream
     model: Runner
 

@@ -1,5 +1,7 @@
 """Half-float files against real runtimes: tract computes in half floats, and ONNX Runtime must load them."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,11 +12,11 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 from pipeline.backends.float16 import count_casts, half_runner, to_half
-from pipeline.engine.tasks.latency import measure
 from pipeline.model.network import Network
 from pipeline.model.passes import prepare
 from pipeline.quant.float16 import float32_nodes
 from pipeline.recipe.spec import Spec
+from pipeline.runtime.latency import measure
 from tests.graphs import plan_of
 from tests.verify.helpers import corpus_case, normal, parse, run
 
@@ -161,7 +163,7 @@ def test_latency_is_that_of_the_shipped_file_and_not_of_the_rounding_simulation(
             return super().run(*arguments)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Watched)
-    measure({"half": half_runner(half)}, {"x": np.ones(1, np.float32)})
+    measure({"half": half_runner(half)}, {"x": np.ones(1, np.float32)}, nullcontext)
 
     assert [onnx.load_from_string(each) for each in set(timed)] == [half]
 

@@ -2,32 +2,21 @@
 
 import platform
 import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from pipeline.engine.gate import alone
-from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.base import Runner, Tensors, time_calls
 
 _WARM_UP = 3
 ROUNDS = 5
 _MOST_PER_ROUND = 10
 _SECONDS_PER_ROUND = 0.02
 _YARDSTICK = np.linspace(1, 2, 4096, dtype=np.float32).reshape(64, 64)
-
-
-@runtime_checkable
-class SelfTimed(Protocol):
-    """A runner in another process, which times itself so that starting and feeding it do not count."""
-
-    def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
-        """The seconds that each of `repeats` warmed-up inferences took."""
 
 
 @dataclass(frozen=True)
@@ -48,23 +37,23 @@ class Latency:
     """A fixed loop, timed in the same rounds: it tells a slower model from a machine that was slower that day."""
 
 
-def measure(runners: Mapping[str, Runner], sample: Tensors) -> dict[str, Latency]:
-    """Time each runner on `sample`. They take turns, so that a disturbance hits all of them alike.
+def measure(
+    runners: Mapping[str, Runner], sample: Tensors, alone: Callable[[], AbstractContextManager[object]]
+) -> dict[str, Latency]:
+    """Time each runner but the stand-ins on `sample`. They take turns, so that a disturbance hits all of them alike.
 
-    A runner that is not this process's ONNX Runtime says what it is in an attribute `runtime`. One whose
-    `stand_in` is true only imitates another runtime, and is left out.
+    `alone` keeps other work off the machine.
     """
-    runners = {name: runner for name, runner in runners.items() if not getattr(runner, "stand_in", False)}
-    timers = {name: _timer(runner, sample) for name, runner in runners.items()}
-    seconds: dict[str, list[float]] = {name: [] for name in timers}
+    runners = {name: runner for name, runner in runners.items() if not runner.stand_in}
+    seconds: dict[str, list[float]] = {name: [] for name in runners}
     yardstick: list[float] = []
     with alone():
-        repeats = {name: _repeats_per_round(timer) for name, timer in timers.items()}
+        repeats = {name: _repeats_per_round(runner, sample) for name, runner in runners.items()}
         for _ in range(ROUNDS):
-            for name, timer in timers.items():
-                seconds[name] += timer(repeats[name])
-            yardstick += _time_calls(_yardstick, 7)
-    return {name: summarize(seconds[name], _runtime(runners[name]), cpu_name(), yardstick) for name in runners}
+            for name, runner in runners.items():
+                seconds[name] += runner.time(sample, repeats[name])
+            yardstick += time_calls(_yardstick, 7)
+    return {name: summarize(seconds[name], runners[name].runtime, cpu_name(), yardstick) for name in runners}
 
 
 def summarize(seconds: Sequence[float], runtime: str, cpu: str, yardstick: Sequence[float] = (0.0,)) -> Latency:
@@ -103,28 +92,7 @@ def _yardstick() -> object:
     return np.maximum(_YARDSTICK @ _YARDSTICK + _YARDSTICK, 0).clip(0, 9).mean(axis=0)
 
 
-def _runtime(runner: Runner) -> str:
-    import onnxruntime
-
-    return str(getattr(runner, "runtime", "") or f"onnxruntime {onnxruntime.__version__}")
-
-
-def _timer(runner: Runner, sample: Tensors) -> Callable[[int], Sequence[float]]:
-    if isinstance(runner, SelfTimed):
-        return partial(runner.time, sample)
-    return partial(_time_calls, partial(runner.run, [sample]))
-
-
-def _time_calls(call: Callable[[], object], repeats: int) -> list[float]:
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return seconds
-
-
-def _repeats_per_round(timer: Callable[[int], Sequence[float]]) -> int:
+def _repeats_per_round(runner: Runner, sample: Tensors) -> int:
     """Warm up, and learn how many inferences fit in a round."""
-    fastest = max(min(timer(_WARM_UP)), 1e-9)
+    fastest = max(min(runner.time(sample, _WARM_UP)), 1e-9)
     return max(1, min(_MOST_PER_ROUND, int(_SECONDS_PER_ROUND / fastest)))

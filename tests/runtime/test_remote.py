@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 import pytest
 
+from pipeline.runtime.remote import RemoteSession
+from pipeline.runtime.runtimes import ADAPTERS
 from pipeline.support.errors import QuantiniError
-from pipeline.verify.remote import RemoteSession
-from pipeline.verify.runtimes import ADAPTERS
 from tests.verify.helpers import normal, parse, residual
 
 
@@ -48,21 +48,27 @@ PARENT = """\
 import sys
 from pathlib import Path
 import numpy as np
-from pipeline.verify.child import Child
-from pipeline.verify.runtimes import Runtime
+from pipeline.runtime.child import Child
+from pipeline.runtime.runtimes import Runtime
 
 with Child(Runtime("faulty", Path(sys.argv[1]), {"fault": "hang"}), 600) as child:
     feeds = {"x": np.zeros((1, 4, 32), np.float32)}
     model = child.load(Path(sys.argv[2]), feeds, ["y"])
     print(child._process.pid, flush=True)
-    model.run(feeds)
+    model.call(feeds)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="watches the child through /proc")
 def test_a_hung_runtime_does_not_outlive_a_killed_run(tmp_path):
     onnx.save(residual(), tmp_path / "model.onnx")
-    command = [sys.executable, "-c", PARENT, Path(__file__).with_name("faulty_runtime.py"), tmp_path / "model.onnx"]
+    command = [
+        sys.executable,
+        "-c",
+        PARENT,
+        Path(__file__).parents[1] / "verify/faulty_runtime.py",
+        tmp_path / "model.onnx",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}) as parent:
         status = Path(f"/proc/{int(parent.stdout.readline())}/stat")
         assert _is_running(status)

@@ -1,4 +1,4 @@
-"""One of Quantini's own exports, such as the C one, run through its exporter."""
+"""The adapter that runs one of Quantini's own exports, such as the C one, in a child process."""
 
 import tempfile
 from pathlib import Path

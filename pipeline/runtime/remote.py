@@ -1,18 +1,16 @@
 """An ONNX file run and timed by ONNX Runtime under another interpreter."""
 
 import tempfile
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 import onnx
 
 from pipeline.runtime.base import Tensors
+from pipeline.runtime.child import Child, Loaded
+from pipeline.runtime.runtimes import ONNX_RUNTIMES
 from pipeline.runtime.session import Session
-from pipeline.verify.child import Child, Loaded
-from pipeline.verify.runtimes import RUNTIMES
 
 
 class RemoteSession(Session):
@@ -35,9 +33,7 @@ class RemoteSession(Session):
             proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
             model = Path(self._scratch.name, "probed.onnx")
             onnx.save(proto, model)
-        self._lock = threading.Lock()
-        self._timeout = timeout
-        runtime = RUNTIMES["onnxruntime-other" if interpreter else "onnxruntime"]
+        runtime = ONNX_RUNTIMES["onnxruntime-other" if interpreter else "onnxruntime"]
         self._child = Child(replace(runtime, name=f"{interpreter or 'onnxruntime'}", interpreter=interpreter), timeout)
         try:
             self._loaded: Loaded = self._child.load(model, {}, self.outputs)
@@ -46,22 +42,12 @@ class RemoteSession(Session):
             raise
         self.runtime = f"onnxruntime {self._child.version}"
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def call(self, feeds: Tensors) -> Tensors:
-        with self._lock:
-            return self._loaded.run({name: feeds[name] for name in self.inputs})
+        return self._loaded.call({name: feeds[name] for name in self.inputs})
 
     def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
-        """The seconds that each run takes, measured in the child after one run to warm up."""
         feeds = self.fill_batch([sample])
-        with self._lock:
-            repetition = self._loaded.repeat({name: feeds[name] for name in self.inputs}, repeats + 1, self._timeout)
-        return repetition.seconds[1:]
+        return self._loaded.time({name: feeds[name] for name in self.inputs}, repeats)
 
     def close(self) -> None:
         self._child.close()

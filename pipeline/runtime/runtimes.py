@@ -1,4 +1,4 @@
-"""The runtimes that an export can be verified on."""
+"""The runtimes that run an ONNX file in a child process, each through its adapter."""
 
 import importlib.util
 from collections.abc import Mapping
@@ -65,7 +65,7 @@ _NCNN = Runtime(
     keeps_shapes=False,
 )
 
-RUNTIMES: dict[str, Runtime] = {
+ONNX_RUNTIMES: dict[str, Runtime] = {
     runtime.name: runtime
     for runtime in (
         _ONNXRUNTIME,
@@ -81,15 +81,6 @@ RUNTIMES: dict[str, Runtime] = {
             install=f"{_NCNN.install}; without a GPU, apt install mesa-vulkan-drivers libvulkan1",
         ),
         Runtime("openvino", ADAPTERS / "for_openvino.py", packages=("openvino",), install="pip install openvino"),
-        Runtime(
-            "c",
-            ADAPTERS / "for_export.py",
-            install="install a C compiler and make",
-            forms=frozenset({Form.INT8}),
-            takes_any_model=False,
-            can_leak=False,
-            keeps_shapes=False,
-        ),
         Runtime("command", ADAPTERS / "for_command.py", install="check the Command key", can_leak=False),
     )
 }

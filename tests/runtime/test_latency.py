@@ -1,16 +1,18 @@
 import time
+from contextlib import nullcontext
 
 import onnx
 import onnxruntime
 import pytest
 
 from pipeline.engine.tasks.kernels import without_integer_kernels
-from pipeline.engine.tasks.latency import Latency, measure, slower_notice
 from pipeline.qgraph.qdq import to_qdq
+from pipeline.runtime.base import Runner
+from pipeline.runtime.latency import Latency, measure, slower_notice
 from tests.graphs import Builder, op_types, quantized
 
 
-class Scripted:
+class Scripted(Runner):
     """Reports the times that it is told to, and notes each request."""
 
     runtime = "scripted 1.0"
@@ -28,7 +30,7 @@ class Scripted:
 
 
 def test_warm_up_is_left_out_and_one_disturbance_does_not_move_the_median():
-    found = measure({"model": Scripted([], 1e-3, [1e-4] * 9 + [5.0])}, {})["model"]
+    found = measure({"model": Scripted([], 1e-3, [1e-4] * 9 + [5.0])}, {}, nullcontext)["model"]
     assert (found.low_ms, found.median_ms, found.high_ms) == pytest.approx((0.1, 0.1, 0.1))
     assert (found.runtime, found.threads, found.repeats) == ("scripted 1.0", 1, 50)
     assert found.cpu and found.yardstick_ms > 0
@@ -37,23 +39,25 @@ def test_warm_up_is_left_out_and_one_disturbance_does_not_move_the_median():
 def test_runners_take_turns_and_slow_ones_are_repeated_less():
     log = []
     quick, slow = Scripted(log, 1e-4, [1e-4]), Scripted(log, 1.0, [1.0])
-    found = measure({"quick": quick, "slow": slow}, {})
+    found = measure({"quick": quick, "slow": slow}, {}, nullcontext)
     assert log == [quick, slow] * 6
     assert found["slow"].repeats == 5
 
 
 def test_a_plain_runner_is_timed_by_the_clock_and_a_stand_in_not_at_all():
-    class Sleeper:
+    class Sleeper(Runner):
+        runtime = "sleeper 1.0"
+
         def run(self, samples):
             time.sleep(0.002)
 
     class StandIn(Sleeper):
         stand_in = True
 
-    found = measure({"real": Sleeper(), "imitation": StandIn()}, {})
+    found = measure({"real": Sleeper(), "imitation": StandIn()}, {}, nullcontext)
     assert list(found) == ["real"]
     assert found["real"].low_ms >= 2
-    assert found["real"].runtime.startswith("onnxruntime 1.")
+    assert found["real"].runtime == "sleeper 1.0"
 
 
 @pytest.mark.parametrize(
