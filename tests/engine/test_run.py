@@ -193,3 +193,19 @@ def test_full_range_weights_get_a_warning_on_a_cpu_that_saturates(project, monke
     notices = project.run({"quantization.Profile": profile}).notices
 
     assert any("sums can saturate" in each for each in notices) is warned
+
+
+def test_adding_an_export_does_not_change_another(project):
+    project.add("MinSqnr=50\n[export.onnx]\nType=ONNX\n[verify.tract]\nExport=onnx\nRuntimes=onnxruntime tract")
+    project.run()
+    alone = (project.out / "onnx/model.onnx").read_bytes()
+    project.add("[export.c]\nType=C")
+
+    result = project.run()
+
+    assert (project.out / "onnx/model.onnx").read_bytes() == alone
+    assert {each.precision for each in result.quantization.lifts} <= {
+        "Float",
+        "Float weights",
+    } and result.quantization.lifts
+    assert {each.precision for each in result.exports["c"].quantization.lifts} == {"Int16"}
