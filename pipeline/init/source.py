@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeline.data.databases.labels import LABEL_COLUMNS
-from pipeline.data.databases.tables import is_heading
+from pipeline.data.databases.tables import is_heading, usual_label_column
 from pipeline.data.databases.walk import Folder, walk
 from pipeline.data.items import Kind
 from pipeline.data.readers import FORMATS, extension
@@ -121,8 +120,10 @@ def _table(path: Path) -> str:
     first = next(table.rows(), None)
     table = table.under(first) if first and is_heading(first) else table
     lines = [comment("The first column has no name, so it is an index, and is skipped.")] * bool(table.index_columns)
-    if table.column(LABEL_COLUMNS) is None:
-        lines += [guess("each line is one stimulus, with its label last."), "LabelColumn=-1"]
+    column, sure = usual_label_column(table)
+    if column < 0 or not sure:
+        place = "last" if column < 0 else f"in column {column}, counted from 0"
+        lines += [guess(f"each line is one stimulus, with its label {place}."), f"LabelColumn={column}"]
     if first and len(first.cells) > 3 and first.cells[:-1] == [str(index) for index in range(len(first.cells) - 1)]:
         lines += [guess("the first line numbers the columns, as pandas does."), "NbHeaderLines=1"]
     return _section("CSV", path, *lines)

@@ -15,7 +15,7 @@ from pipeline.support.errors import SectionError
 log = logging.getLogger(__name__)
 
 MAX_LABEL_ID = 1_000_000
-LABEL_COLUMNS = ("label", "labels", "target", "classid", "class", "category")
+LABEL_COLUMNS = ("label", "labels", "target", "classid", "class", "category", "labelid")
 _MISSING = {"", "#n/a", "n/a", "nan", "<na>", "null"}
 _NUMBERED = re.compile(r"(.*/)?(-?[0-9]{1,19})")
 _DECIMAL = re.compile(r"-?\d+[.,]\d+([eE][-+]?\d{1,2})?")

@@ -17,10 +17,11 @@ from pipeline.data.readers.numbers import NumberTable
 from pipeline.recipe.sections.registry import section
 from pipeline.recipe.spec import Array
 from pipeline.support.errors import SectionError, did_you_mean
-from pipeline.support.table import Row, Table, read_table
+from pipeline.support.table import Row, Table, plain_name, read_table
 
 _VALUE = re.compile(r"[-+\u2212'(]?[$€]?[.,]?\d[-+\d.,e ]*[%)]?|[-+]?inf|nan|#?n/a|null", re.IGNORECASE)
 """A number, or an attempt at one."""
+_LABEL_LIKE = re.compile(r"label|^(class|target|category|outcome|y(true|train|test)?$)|truth$")
 
 
 @section("CSV_Database")
@@ -41,7 +42,8 @@ class TableDatabase(PartitionedDatabase):
     """The share of each label that goes to Validation, the set that calibrates."""
     label_column: str = ""
     """The labels' column: its name, or its number from 0, or from the end if negative. By default the one named
-    `label`, `target`, `class` or `category`, else the last."""
+    `label`, `target`, `class`, `category` or `label_id`, or a first one named `y`; else the last, unless the names
+    leave that in doubt."""
     has_labels: bool = True
     """With 0, every column is a number."""
     nb_header_lines: NonNegativeInt | None = None
@@ -89,7 +91,8 @@ class TableDatabase(PartitionedDatabase):
         table = replace(table, header=replace(table.header or above[-1], line=above[-1].line))
         assert table.header
         first = next(table.aligned_rows(), None)
-        if first is None or len(first.cells) == len(table.header.cells):
+        # With as many separators as the header, a line may lack its last value.
+        if first is None or len(table.header.cells) - len(first.cells) in (0, first.width == table.header.width):
             return table
         if self.nb_header_lines is None and len(table.header.cells) > 1:
             message = f"has {len(first.cells)} columns, but {len(table.header.cells)} are named"
@@ -103,17 +106,37 @@ class TableDatabase(PartitionedDatabase):
         names, count = table.header.cells if table.header else [], len(row.cells)
         if re.fullmatch(r"[-+]?[0-9]{1,9}", self.label_column):
             column = int(self.label_column)
-        elif (named := table.column([self.label_column] if self.label_column else LABEL_COLUMNS)) is not None:
+        elif not self.label_column:
+            column, sure = usual_label_column(table)
+            if not sure:
+                message = f"the labels of {self.data_path} may be in the column {names[column]}, or in the last"
+                raise SectionError("LabelColumn", message, fix=f"write LabelColumn={names[column]}, or LabelColumn=-1")
+        elif (named := table.column([self.label_column])) is not None:
             column = named
-        elif self.label_column:
+        else:
             fix = did_you_mean(self.label_column, names) or "give a name from the header, or a number from 0"
             raise SectionError("LabelColumn", f"{self.data_path} has no column {self.label_column}", fix=fix)
-        else:
-            column = -1
         if count < 2 or not -count <= column < count:
             message = f"{self.data_path}:{row.line} has {count} columns, too few for LabelColumn={column}"
             raise SectionError("LabelColumn", message, fix="count columns from 0, or set HasLabels=0")
         return column % count
+
+
+def usual_label_column(table: Table) -> tuple[int, bool]:
+    """The column that the names point to, else -1; and whether they leave no doubt."""
+    if (named := table.column(LABEL_COLUMNS)) is not None:
+        return named, True
+    names, first = [plain_name(cell) for cell in table.header.cells] if table.header else [], table.index_columns
+    if len(names) < first + 2 or _LABEL_LIKE.search(names[-1]):
+        return -1, True
+    if names[first] == "y":
+        return first, "x" not in names  # Beside x, it may be a coordinate.
+    for column, name in enumerate(names):
+        if _LABEL_LIKE.search(name) and not (name == "y" and "x" in names):
+            return column, False
+    # In `digit,p1,p2` the last column is one of a series, and the first is not.
+    stems = [name.rstrip("0123456789") for name in names]
+    return (first, False) if stems[-1] == stems[-2] and stems.count(stems[first]) == 1 else (-1, True)
 
 
 def is_heading(row: Row) -> bool:

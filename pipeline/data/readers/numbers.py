@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from pipeline.support.errors import DataError
 from pipeline.support.table import Row, Table
 
+_SAMPLED_ROWS = 1000
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
 _GROUPED_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -19,9 +21,13 @@ class NumberTable:
         self.decimal_comma = may_have and any(map(_shows_decimal_comma, table.rows()))
 
     def rows(self) -> Iterator[Row]:
-        """There must be some, all of one length."""
-        first = None
+        """There must be some, all of one length. An empty last cell, such as a missing label, counts."""
+        first, header = None, self._table.header
+        early = [*islice(self._table.aligned_rows(), _SAMPLED_ROWS), *([header] if header else [])]
+        full = max(early, key=lambda row: len(row.cells), default=None)
         for row in self._table.aligned_rows():
+            if full and row.width == full.width and len(row.cells) == len(full.cells) - 1:
+                row.cells.append("")
             first = first or row
             if len(row.cells) != len(first.cells):
                 message = f"has {len(row.cells)} columns, but line {first.line} has {len(first.cells)}"

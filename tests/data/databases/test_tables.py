@@ -28,6 +28,8 @@ MANIFEST = "[database]\nType=Manifest_Database\nDataPath=meta/m.csv\nRandomParti
         (",Unnamed: 0,x,y,z\n0,0,1.5,-2,up\n1,1,3,0.4,down\n", "utf-8"),
         ('"x" "y" "z"\n"1" 1.5 -2 "up"\n"2" 3 0.4 "down"\n', "utf-8"),
         ("Readings\nClass;x;y\nup;1,5;-2\ndown;3;0,4\n", "utf-8"),
+        ("y,a,b\nup,1.5,-2\ndown,3,0.4\n", "utf-8"),
+        (",label_id,a,b\n0,up,1.5,-2\n1,down,3,0.4\n", "utf-8"),
         ("0,1,label\n1.5,-2,up\n3,0.4,down\n", "utf-8"),
         ("1.5, -2, up\n3, 0.4, down\n", "utf-8"),
     ],
@@ -45,7 +47,12 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     ("text", "fault"),
     [
         ("x,y,label\n1,z,a\n", "t.csv:2: 'z' is not a finite number"),
-        ("x,y,label\n1,2,\n3,4,a\n", "t.csv:2 has 2 columns, but 3 are named"),
+        ("x,y,label\n1,2\n3,4,a\n", "t.csv:2 has 2 columns, but 3 are named"),
+        ("label,x,y\na,1,\nb,3,4\n", "t.csv:2: '' is an empty cell"),
+        ("1;2;0;\n3;1;\n", "t.csv:2 has 2 columns, but line 1 has 3"),
+        ("y,x,z\n1,2,3\n", "write LabelColumn=y, or LabelColumn=-1"),
+        ("a,Class name,b\n1,2,3\n", "write LabelColumn=Class name, or"),
+        ("digit,p1,p2\n1,2,3\n", "write LabelColumn=digit, or"),
         ("1\t\t2\ta\n\t3\t4\tb\n", "t.csv:1: '' is an empty cell"),
         ('1,2,"a\n3,4,b\n', "t.csv:1 has a quote that never ends"),
         ("1,up\n2,Up\n", "'up' and 'Up' differ only in spelling"),
@@ -88,6 +95,20 @@ def test_the_label_column_is_named_or_counted_as_in_the_file(tmp_path, keys):
     stimuli = built(tmp_path, CSV + keys)
 
     assert (stimuli.labels, np.ravel(loaded(stimuli)).tolist()) == (("up",), [1, 2])
+
+
+@pytest.mark.parametrize("header", ["", "a,b,label\n"])
+@pytest.mark.parametrize("lines", ["5,6,1.0\n1,2,\n", "1,2,\n5,6,1.0\n"])
+@pytest.mark.parametrize("mark", ",;\t")
+def test_an_empty_last_cell_is_an_unlabelled_line(tmp_path, header, lines, mark):
+    (tmp_path / "t.csv").write_text((header + lines).replace(",", mark))
+
+    stimuli = built(tmp_path, CSV)
+
+    found = {
+        item.label: np.ravel(row).tolist() for item, row in zip(stimuli.items(Split.TEST), loaded(stimuli), strict=True)
+    }
+    assert found == {1: [5, 6], None: [1, 2]}
 
 
 def test_measurements_are_no_labels(tmp_path, caplog):
