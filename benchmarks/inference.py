@@ -84,7 +84,7 @@ def describe_for_litert(program, sample):
         if isinstance(op, ops.Conv | ops.MaxPool | ops.AveragePool):
             layer |= vars(op.window)
         if isinstance(op, ops.Conv):
-            steps = op.rescale.factors * 2.0**-op.rescale.shift * op.output.scale
+            steps = op.requantize.factors * 2.0**-op.requantize.shift * op.output.scale
             weights = op.weights[:, : image.shape[1]] if op is first else op.weights
             layer |= {"weights": weights.tolist(), "bias": op.bias.tolist(), "steps": steps.tolist()}
         index[op.output] = len(layers)

@@ -17,7 +17,7 @@ from pipeline.runtime.base import Tensors
 
 @dataclass(frozen=True)
 class _Grid:
-    """The format's unsigned grid: `real = scale * (code + offset)`. Without scales, a float tensor."""
+    """The format's unsigned grid: `real = scale * (quantized + offset)`. Without scales, a float tensor."""
 
     bits: int
     scales: tuple[float, ...] = ()

@@ -11,7 +11,7 @@ from pipeline.recipe.sections.registry import Role
 if TYPE_CHECKING:
     from pipeline.backends.base import Context, Exporter
     from pipeline.data.stimuli import Stimuli
-    from pipeline.model.cells.binding import Feed
+    from pipeline.model.cells.binding import Binding
     from pipeline.model.network import Network
     from pipeline.model.streaming.stream import Stream
     from pipeline.qgraph.backend import Backend
@@ -34,7 +34,7 @@ class Checked:
     """By section, the SHA-256 of the very bytes that each model was read from."""
     stream: Stream
     """How the network is fed. For a model that does not stream, it passes samples through."""
-    inputs: tuple[Feed, ...]
+    inputs: tuple[Binding, ...]
     """Which of a stimulus's arrays goes to which model input."""
     targets: tuple[Bound, ...]
     metrics: Metrics

@@ -13,7 +13,7 @@ from pipeline.data.provider.section import declare
 from pipeline.data.stimuli import Item, Stimuli, build_stimuli
 from pipeline.model.cells.compose import Composition, compose
 from pipeline.model.cells.piece import Port
-from pipeline.model.cells.provided import SIZE_KEYS, Supply
+from pipeline.model.cells.provided import SIZE_KEYS, Provided
 from pipeline.model.cells.sections import OnnxCell
 from pipeline.model.cells.wiring import UnknownError, Wiring
 from pipeline.recipe.graph import Graph, Node
@@ -31,7 +31,7 @@ class Data:
     """As much as is known of the data. Without `stimuli`, a fault has been noted."""
 
     stimuli: Stimuli | None
-    supply: Supply | None
+    provided: Provided | None
     labels: tuple[str, ...] | None
 
 
@@ -48,18 +48,18 @@ def check_data(graph: Graph, wiring: Wiring, faults: Faults) -> Data:
     provider = graph.single(Role.PROVIDER)
     try:
         stimuli = build_stimuli(graph, inputs)
-        return Data(stimuli, Supply(provider, stimuli.specs) if provider else None, stimuli.labels)
+        return Data(stimuli, Provided(provider, stimuli.specs) if provider else None, stimuli.labels)
     except QuantiniError as error:
         faults.add(*(_for_streaming(problem, wiring) for problem in error.problems))
         _publish_failure(graph, error)
     # The declared size can still be held against the model, and the labels against its outputs.
-    supply = labels = None
+    provided = labels = None
     with suppress(QuantiniError):
         shape = declare(graph).shape
-        supply = Supply(provider, (Spec(shape),)) if provider and shape else None
+        provided = Provided(provider, (Spec(shape),)) if provider and shape else None
     with suppress(QuantiniError):
         labels = collect(graph, inputs or {}).labels
-    return Data(None, supply, labels)
+    return Data(None, provided, labels)
 
 
 def _for_streaming(problem: Problem, wiring: Wiring) -> Problem:
@@ -89,7 +89,7 @@ def check_model(wiring: Wiring, data: Data, faults: Faults) -> Model | None:
     steps = [step for name in wiring.order for step in faults.attempt(partial(_cell_steps, wiring, name)) or ()]
     nodes = graph.of(Role.TARGET)
     found = list(filter(None, (_bind(node, wiring, data, faults) for node in nodes)))
-    if wiring.problems or not wiring.pieces or len(wiring.pieces) < len(graph.of(Role.CELL)) or not data.supply:
+    if wiring.problems or not wiring.pieces or len(wiring.pieces) < len(graph.of(Role.CELL)) or not data.provided:
         return None
     composition = faults.attempt(lambda: compose(wiring, [port for port, _ in found]))
     if composition is None:

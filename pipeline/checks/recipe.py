@@ -29,7 +29,7 @@ def check_recipe(
     faults = Faults(graph)
     wiring = Wiring(graph)
     data = check_network.check_data(graph, wiring, faults)
-    wiring.connect(data.supply)
+    wiring.connect(data.provided)
     faults.add(*wiring.problems, *_missing_model(recipe))
     model = check_network.check_model(wiring, data, faults)
     settings = check_results.read_settings(graph, faults)

@@ -84,7 +84,7 @@ def check_results(
         network=composition.network,
         model_hashes=composition.hashes,
         stream=composition.stream,
-        inputs=composition.feeds,
+        inputs=composition.bindings,
         targets=model.targets,
         metrics=metrics,
         exports=settings.exports,

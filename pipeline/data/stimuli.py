@@ -10,7 +10,7 @@ from pipeline.data.collect import Dataset, collect
 from pipeline.data.items import Item, Split
 from pipeline.data.partition import spread
 from pipeline.data.provider.frame_loader import FrameFeed
-from pipeline.data.provider.loader import Feed, FrontEndFacts
+from pipeline.data.provider.loader import FrontEndFacts, Loader
 from pipeline.data.provider.section import Declaration, declare
 from pipeline.data.provider.statistics import publish_statistics
 from pipeline.data.provider.tensor_loader import TensorFeed
@@ -26,16 +26,16 @@ __all__ = ["Item", "Split", "Stimuli", "build_stimuli"]
 class Stimuli:
     """Every set's items, and the way from an item to what the model is fed."""
 
-    def __init__(self, dataset: Dataset, feed: Feed, declaration: Declaration) -> None:
+    def __init__(self, dataset: Dataset, loader: Loader, declaration: Declaration) -> None:
         self.labels: tuple[str, ...] = dataset.labels
         """Label names by id, such as `/yes`. Empty for unlabelled data, whose items have the id -1."""
-        self.names: tuple[str, ...] = feed.names
+        self.names: tuple[str, ...] = loader.names
         """One name an array: the model's input names for tensor databases, else `("stimuli",)`."""
-        self.specs: tuple[Spec, ...] = feed.specs
+        self.specs: tuple[Spec, ...] = loader.specs
         """One spec an array, in ONNX order without the batch axis. None marks a size that varies."""
-        self.steps: tuple[Step, ...] = feed.steps
+        self.steps: tuple[Step, ...] = loader.steps
         """The scored set's way from the database to the provider's output."""
-        self.front_end: FrontEndFacts | None = feed.front_end
+        self.front_end: FrontEndFacts | None = loader.front_end
         """The fields of `export.base.FrontEnd`; None for tensors that are fed as stored."""
         self.batch_size: int = declaration.provider.batch_size
         self.seed: int = dataset.seed
@@ -46,7 +46,7 @@ class Stimuli:
         self.scoring_split: Split = dataset.scoring_split
         """Test, else the calibration set."""
         self._dataset = dataset
-        self._feed = feed
+        self._loader = loader
         self._screened: set[Split] = set()
 
     @cached_property
@@ -106,7 +106,7 @@ class Stimuli:
 
         Raises DataError, naming the item, if it cannot be read or comes out at another size.
         """
-        return self._feed.load(item, split)
+        return self._loader.load(item, split)
 
     def fingerprint(self, item: Item) -> str:
         """A hash of the item's content. With `settings_key()` and the split, it determines what `load` returns."""
@@ -115,7 +115,7 @@ class Stimuli:
 
     def settings_key(self) -> str:
         """A hash of all that shapes a stimulus. Files count by content, so the recipe's folder does not matter."""
-        return hashlib.sha256(json.dumps(self._feed.settings(), sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(self._loader.settings(), sort_keys=True).encode()).hexdigest()
 
     def _screen(self, split: Split) -> None:
         sound: list[Item] = []

@@ -128,8 +128,8 @@ def test_snpe_offsets_follow_aimets_unsigned_grid(encoding, offset, symmetric, t
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     for node in (node for node in model.graph.node if node.op_type == "Conv"):
         scales = np.array([each["scale"] for each in document["param_encodings"][node.input[1]]])
-        codes = constants[node.input[1]] / scales.reshape(-1, 1, 1, 1)
-        np.testing.assert_allclose(codes, plan.layers[node.output[0]].weights[1].values, atol=1e-4)
+        quantized = constants[node.input[1]] / scales.reshape(-1, 1, 1, 1)
+        np.testing.assert_allclose(quantized, plan.layers[node.output[0]].weights[1].values, atol=1e-4)
 
 
 @pytest.mark.parametrize("rows", [3, 7])

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.cli.main import invoke
 from tests.data.helpers import FOLDER, built, recipe, sound, tone, words
-from tests.data.test_tensors import IDS, TWO, X, assert_feeds, database
+from tests.data.tensors.test_tensors import IDS, TWO, X, assert_feeds, database
 
 LABELS = np.arange(12) // 6
 

@@ -80,7 +80,7 @@ def _integer_io_hint(sizes: Mapping[str, Any], limit: int) -> str:
     saving = sizes["ram"]["input"] * 3 // 4
     if sizes["ram_bytes"] - saving > limit:
         return ""
-    return f". With [quantization] Profile=IntegerIO, the input would arrive as codes and take {saving:,} bytes less"
+    return f". With [quantization] Profile=IntegerIO, the input would arrive quantized and take {saving:,} bytes less"
 
 
 def _missed(key: str, limit: int, parts: Mapping[str, int], what: str, items: list[tuple[str, int]]) -> str:

@@ -124,7 +124,7 @@ def _template_values(section: CSettings, chosen: Design, context: Context) -> di
         "flags": " ".join(COMPILER_FLAGS),
         "functions": [function for name in used for function in footprint.KERNELS[name].functions],
         "float_rescaling": section.rescaling is Rescaling.FLOATING_POINT,
-        "lifts": any(op.rescale.lift for op in program.ops if isinstance(op, Conv | Combine)),
+        "left_shifts": any(op.requantize.left_shift for op in program.ops if isinstance(op, Conv | Combine)),
         "fused_pools": any(map(footprint.has_pool, calls)),
         "needs_infinity": any("INFINITY" in text or "NAN" in text for step in steps for text in step.definitions),
     }

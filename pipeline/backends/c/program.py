@@ -50,7 +50,7 @@ class Tensor:
 
     @property
     def reach(self) -> int:
-        """The farthest that a code lies from the zero point."""
+        """The farthest that a quantized value lies from the zero point."""
         return max(self.zero_point, 256**self.itemsize - 1 - self.zero_point)
 
 
@@ -64,7 +64,7 @@ class Requantize:
     high: int = 0
     quick: bool = False
     """Whether vector code can apply it."""
-    lift: int = 0
+    left_shift: int = 0
     """Vector code shifts right by 33 or more, so it first shifts left by this much. The result is the same."""
 
 
@@ -127,12 +127,12 @@ class Dequantize(Op):
 
 
 class FlipSign(Op):
-    """Between signed and unsigned codes."""
+    """Between signed and unsigned integers."""
 
 
 @dataclass(frozen=True, eq=False)
 class Split(Op):
-    """Quantizes to a coarse code and its residual's code, on a new last axis."""
+    """Quantizes to a coarse value and its residual, on a new last axis."""
 
     low: int
     high: int
@@ -147,7 +147,7 @@ class Conv(Op):
     groups: int
     weights: Array
     bias: Array
-    rescale: Requantize
+    requantize: Requantize
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +160,7 @@ class AveragePool(Op):
     window: Window
     factor_indices: Array
     """For each output pixel, which of the factors holds its divisor."""
-    rescale: Requantize
+    requantize: Requantize
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +168,7 @@ class Combine(Op):
     """A weighted sum of two tensors, or with no weights their product. Only the second is broadcast."""
 
     weights: Pair | None
-    rescale: Requantize
+    requantize: Requantize
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,12 +180,12 @@ class Gate(Op):
     slopes: Array
     offset: int
     limit: int
-    rescale: Requantize
+    requantize: Requantize
 
 
 @dataclass(frozen=True, eq=False)
 class Table(Op):
-    """A row of `tables` for each index of `axis`, with an entry every `2^shift` codes."""
+    """A row of `tables` for each index of `axis`, with an entry every `2^shift` steps."""
 
     axis: int | None
     tables: Array

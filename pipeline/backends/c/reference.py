@@ -26,8 +26,8 @@ def run_program(program: Program, given: Mapping[Tensor, Array]) -> dict[Tensor,
     return values
 
 
-def _centred(codes: Array, tensor: Tensor) -> Array:
-    return codes.astype(np.int64) - tensor.zero_point
+def _centred(quantized: Array, tensor: Tensor) -> Array:
+    return quantized.astype(np.int64) - tensor.zero_point
 
 
 def _round_shift(values: Array, shift: int) -> Array:
@@ -35,16 +35,16 @@ def _round_shift(values: Array, shift: int) -> Array:
     return rounded
 
 
-def _rescaled(sums: Array, rescale: Requantize, factors: Array, output: Tensor) -> Array:
+def _requantized(accumulator: Array, requantize: Requantize, factors: Array, output: Tensor) -> Array:
     if factors.dtype == np.float32:
-        scaled = sums.astype(np.float32) * factors
+        scaled = accumulator.astype(np.float32) * factors
         if output.encoding is None:
             return scaled
         steps = np.rint(clamp(scaled, -_FAR, _FAR))
     else:
-        steps = _round_shift(sums * factors, rescale.shift)
-    codes: Array = np.clip(steps + output.zero_point, rescale.low, rescale.high)
-    return codes
+        steps = _round_shift(accumulator * factors, requantize.shift)
+    quantized: Array = np.clip(steps + output.zero_point, requantize.low, requantize.high)
+    return quantized
 
 
 def _along(values: Array, axis: int | None, rank: int) -> Array:
@@ -62,35 +62,35 @@ def _windows(image: Array, window: Window, output: Tensor) -> Array:
     return chosen
 
 
-def _conv(op: ops.Conv, codes: Array) -> Array:
+def _conv(op: ops.Conv, quantized: Array) -> Array:
     # These sums are far below 2^53, so float64 holds them exactly and lets BLAS do the work.
-    windows = _windows(_centred(codes, op.inputs[0]).astype(np.float64), op.window, op.output)
-    columns = windows.transpose(0, 1, 4, 5, 2, 3).reshape(len(codes), op.groups, op.weights[0].size, -1)
+    windows = _windows(_centred(quantized, op.inputs[0]).astype(np.float64), op.window, op.output)
+    columns = windows.transpose(0, 1, 4, 5, 2, 3).reshape(len(quantized), op.groups, op.weights[0].size, -1)
     products = op.weights.reshape(op.groups, -1, op.weights[0].size).astype(np.float64) @ columns
-    sums = products.astype(np.int64).reshape(op.output.shape) + _along(op.bias, 1, 4)
-    return _rescaled(sums, op.rescale, _along(op.rescale.factors, 1, 4), op.output)
+    accumulator = products.astype(np.int64).reshape(op.output.shape) + _along(op.bias, 1, 4)
+    return _requantized(accumulator, op.requantize, _along(op.requantize.factors, 1, 4), op.output)
 
 
-def _average_pool(op: ops.AveragePool, codes: Array) -> Array:
-    sums = _windows(_centred(codes, op.inputs[0]), op.window, op.output).sum(axis=(4, 5))
-    return _rescaled(sums, op.rescale, op.rescale.factors[op.factor_indices], op.output)
+def _average_pool(op: ops.AveragePool, quantized: Array) -> Array:
+    accumulator = _windows(_centred(quantized, op.inputs[0]), op.window, op.output).sum(axis=(4, 5))
+    return _requantized(accumulator, op.requantize, op.requantize.factors[op.factor_indices], op.output)
 
 
 def _combine(op: ops.Combine, a: Array, b: Array) -> Array:
     x, y = _centred(a, op.inputs[0]), _centred(b, op.inputs[1])
-    sums = x * op.weights[0] + y * op.weights[1] if op.weights else x * y
-    return _rescaled(sums, op.rescale, op.rescale.factors, op.output)
+    accumulator = x * op.weights[0] + y * op.weights[1] if op.weights else x * y
+    return _requantized(accumulator, op.requantize, op.requantize.factors, op.output)
 
 
-def _gate(op: ops.Gate, codes: Array) -> Array:
-    x = _centred(codes, op.inputs[0])
-    bias, slopes, factors = (_along(each, op.axis, x.ndim) for each in (op.bias, op.slopes, op.rescale.factors))
-    return _rescaled(bias + x * np.clip(x * slopes + op.offset, 0, op.limit), op.rescale, factors, op.output)
+def _gate(op: ops.Gate, quantized: Array) -> Array:
+    x = _centred(quantized, op.inputs[0])
+    bias, slopes, factors = (_along(each, op.axis, x.ndim) for each in (op.bias, op.slopes, op.requantize.factors))
+    return _requantized(bias + x * np.clip(x * slopes + op.offset, 0, op.limit), op.requantize, factors, op.output)
 
 
-def _table(op: ops.Table, codes: Array) -> Array:
-    rows, tables = _along(np.arange(len(op.tables)), op.axis, codes.ndim), op.tables.astype(np.int64)
-    entries, past = np.divmod(codes.astype(np.int64), 2**op.shift)
+def _table(op: ops.Table, quantized: Array) -> Array:
+    rows, tables = _along(np.arange(len(op.tables)), op.axis, quantized.ndim), op.tables.astype(np.int64)
+    entries, past = np.divmod(quantized.astype(np.int64), 2**op.shift)
     left = tables[rows, entries]
     between: Array = left + _round_shift((tables[rows, entries + (past > 0)] - left) * past, op.shift)
     return between
@@ -103,21 +103,23 @@ def _assemble(op: ops.Assemble, *parts: Array) -> Array:
     return whole
 
 
-def _to_codes(steps: Array, output: Tensor) -> Array:
+def _to_quantized(steps: Array, output: Tensor) -> Array:
     highest = 256**output.itemsize - 1 - output.zero_point
-    codes: Array = np.rint(clamp(steps, -output.zero_point, highest)) + output.zero_point
-    return codes
+    quantized: Array = np.rint(clamp(steps, -output.zero_point, highest)) + output.zero_point
+    return quantized
 
 
 def _split(op: ops.Split, values: Array) -> Array:
     steps = clamp(values / np.float32(op.output.scale), -_FAR, _FAR)
     coarse = np.rint(clamp(steps, op.low, op.high))
-    return np.stack([coarse + op.output.zero_point, _to_codes((steps - coarse) * np.float32(op.gain), op.output)], -1)
+    return np.stack(
+        [coarse + op.output.zero_point, _to_quantized((steps - coarse) * np.float32(op.gain), op.output)], -1
+    )
 
 
 def _project(projection: Projection, x: Array) -> Array:
-    sums = projection.weights.astype(np.int64) @ x
-    scaled = _round_shift(sums * projection.factors, projection.shift) + projection.bias
+    accumulator = projection.weights.astype(np.int64) @ x
+    scaled = _round_shift(accumulator * projection.factors, projection.shift) + projection.bias
     return np.asarray(np.clip(scaled, -(2**28), 2**28))
 
 
@@ -150,7 +152,7 @@ _OPERATIONS: Mapping[type, Callable[..., Any]] = {
     ops.Transpose: lambda op, x: x.transpose(op.order),
     ops.Slice: lambda op, x: x[op.index],
     ops.Assemble: _assemble,
-    ops.Quantize: lambda op, x: _to_codes(x / np.float32(op.output.scale), op.output),
+    ops.Quantize: lambda op, x: _to_quantized(x / np.float32(op.output.scale), op.output),
     ops.Split: _split,
     ops.Dequantize: lambda op, x: op.inputs[0].encoding.dequantize(x),
     ops.FlipSign: lambda op, x: _centred(x, op.inputs[0]) + op.output.zero_point,

@@ -46,10 +46,10 @@ def _narrowed(span: _Range, share: float, about_zero: bool) -> _Range:
 
 
 def _range_of(program: Program, tensor: Tensor) -> _Range:
-    """The calibrated range. Behind float steps there is none, so it is the one that spreads the first codes best."""
+    """The calibrated range. Behind float steps there is none, so it is the one that best spreads the first integers."""
     if tensor.encoding:
         return tensor.encoding.range
-    path = _path_to_codes(program, tensor)
+    path = _path_to_quantized(program, tensor)
     if not path or not (encoding := path[-1].output.encoding):
         return -1, 1
     if all(isinstance(op, _KEEPS_VALUES) for op in path):
@@ -60,13 +60,13 @@ def _range_of(program: Program, tensor: Tensor) -> _Range:
     def crowding(span: _Range) -> int:
         random = np.random.RandomState(0)
         draws = range(-(-256 // path[-1].output.size))
-        codes = [run_program(head, others | {tensor: _noise(random, tensor, span)})[path[-1].output] for _ in draws]
-        return int(np.square(np.unique(codes, return_counts=True)[1]).sum())
+        quantized = [run_program(head, others | {tensor: _noise(random, tensor, span)})[path[-1].output] for _ in draws]
+        return int(np.square(np.unique(quantized, return_counts=True)[1]).sum())
 
     return min([encoding.range, *_TRIED_RANGES], key=crowding)
 
 
-def _path_to_codes(program: Program, tensor: Tensor) -> list[Op]:
+def _path_to_quantized(program: Program, tensor: Tensor) -> list[Op]:
     """The operations from a float input to the first integer tensor that depends on it."""
     paths: dict[Tensor, list[Op]] = {tensor: []}
     for op in program.ops:

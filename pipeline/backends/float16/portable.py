@@ -49,10 +49,10 @@ def _transpose_before_matmul(node: ir.Node, editor: Editor) -> None:
     if before_matmul and len(order) > 2 and order[0] == 1 and (node.version or 0) >= 13:
         name = node_key(node)
         first = editor.initializer(node, f"{name}/axis", np.zeros(1, np.int64))
-        lifted = editor.insert(node, "Unsqueeze", [required(node, 0), first], f"{name}/lifted")
-        moved = editor.insert(node, "Transpose", [lifted], f"{name}/moved", {"perm": [0, *(at + 1 for at in order)]})
+        widened = editor.insert(node, "Unsqueeze", [required(node, 0), first], f"{name}/lifted")
+        moved = editor.insert(node, "Transpose", [widened], f"{name}/moved", {"perm": [0, *(at + 1 for at in order)]})
         lowered = editor.insert(node, "Squeeze", [moved, first], f"{name}/lowered")
-        lifted.shape, moved.shape, lowered.shape = None, None, result.shape
+        widened.shape, moved.shape, lowered.shape = None, None, result.shape
         _replace(node, lowered)
 
 

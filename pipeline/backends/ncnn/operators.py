@@ -79,10 +79,10 @@ def _prelu(low: Lowering, node: Node) -> Blob:
 
 
 def _batch_normalization(low: Lowering, node: Node) -> Blob:
-    gain, shift, mean, variance = (np.asarray(low.constant(node, index)) for index in (1, 2, 3, 4))
-    gain = gain / np.sqrt(variance + np.float32(node.attributes.get("epsilon", 1e-5)))
+    scale, shift, mean, variance = (np.asarray(low.constant(node, index)) for index in (1, 2, 3, 4))
+    scale = scale / np.sqrt(variance + np.float32(node.attributes.get("epsilon", 1e-5)))
     source = low.blob(node.inputs[0], _by_channel(low.shapes[node.inputs[0]]))
-    return windows.scale_channels(low, source, gain, shift - mean * gain)
+    return windows.scale_channels(low, source, scale, shift - mean * scale)
 
 
 def _binary(low: Lowering, node: Node) -> Blob:

@@ -97,9 +97,9 @@ def pooling(low: Lowering, node: Node) -> Blob:
     return low.net.add("Pooling", node.outputs[0], [source], dims, params | {3: left, 13: top, 14: right, 15: bottom})
 
 
-def scale_channels(low: Lowering, source: Blob, gain: Array, shift: Array) -> Blob:
-    blob = low.net.add("Scale", f"{source.name}_scaled", [source], source.dims, {0: len(gain), 1: 1})
-    low.net.layers[-1].arrays = (gain, shift)
+def scale_channels(low: Lowering, source: Blob, scale: Array, shift: Array) -> Blob:
+    blob = low.net.add("Scale", f"{source.name}_scaled", [source], source.dims, {0: len(scale), 1: 1})
+    low.net.layers[-1].arrays = (scale, shift)
     return blob
 
 

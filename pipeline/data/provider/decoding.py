@@ -14,7 +14,7 @@ from pipeline.support.errors import DataError
 
 
 @dataclass(frozen=True)
-class Intake:
+class Decoder:
     integer_audio: bool
     channels_last: bool
     """How a tensor of three axes is stored."""
@@ -24,7 +24,7 @@ class Intake:
     """The channel counts that were seen. Images are converted only where they differ among themselves."""
 
     @classmethod
-    def of(cls, dataset: Dataset, provider: Provider) -> "Intake":
+    def of(cls, dataset: Dataset, provider: Provider) -> "Decoder":
         headers = {key: items for key, items in dataset.merged_headers().items() if key.kind is Kind.IMAGE}
         first = dataset.first
         dtypes: Counter[str] = Counter()

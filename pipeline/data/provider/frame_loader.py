@@ -11,7 +11,7 @@ from pipeline.data.items import Header, Item, Kind, Split
 from pipeline.data.provider import notices
 from pipeline.data.provider.chain import Chain, StepError, Traced, arrange
 from pipeline.data.provider.conversion import to_float
-from pipeline.data.provider.decoding import Intake
+from pipeline.data.provider.decoding import Decoder
 from pipeline.data.provider.loader import FrontEndFacts, by_content, common, fit
 from pipeline.data.provider.mismatch import size_problem, step_problem
 from pipeline.data.provider.section import Declaration, ProviderConfig
@@ -37,14 +37,14 @@ class Frames:
 
     def __init__(self, nodes: Sequence[Node[Any]], dataset: Dataset, declaration: Declaration) -> None:
         self.chains = arrange(nodes)
-        self.intake = Intake.of(dataset, declaration.provider)
+        self.decoder = Decoder.of(dataset, declaration.provider)
         self.declaration = declaration
         self._routes: dict[tuple[Header, Chain], Route] = {}
 
     def route(self, header: Header, chain: Chain, name: str) -> Route:
         """The first form of the file that ends at the declared size; else the one whose fault is worth telling."""
         if (header, chain) not in self._routes:
-            routes = [self._follow(source, chain) for source in self.intake.choices(header, name)]
+            routes = [self._follow(source, chain) for source in self.decoder.choices(header, name)]
             if routes[0].source.sample_rate and self.declaration.provider.nb_channels in (None, 1):
                 routes.sort(key=lambda route: route.final.shape[2] or 0)  # Audio is mono unless declared otherwise.
             self._routes[header, chain] = min(routes, key=lambda route: (not route.fits, route.fault is not None))
@@ -67,11 +67,11 @@ class Frames:
 
     def read(self, item: Item, split: Split) -> tuple[Route, Array]:
         """The item's float32 (rows, columns, channels) after the last step, whatever its size."""
-        header, array = self.intake.decode(item)
+        header, array = self.decoder.decode(item)
         route = self.route(header, self.chains[split], item.name)
         try:
             with np.errstate(all="ignore"):  # What they would warn of is refused below, by name.
-                planes = self.chains[split].run(self.intake.frame(header, array, route.source), route.source)
+                planes = self.chains[split].run(self.decoder.frame(header, array, route.source), route.source)
                 planes = [to_float(plane, self.declaration.config) for plane in planes]
         except StepError as error:
             raise DataError(_naming(item, step_problem(error, route.source, item.name))) from error
@@ -120,7 +120,7 @@ class FrameFeed:
         if rate and rate not in self._rates and not notices.resamples(self._frames.chains[split]):
             message = f"{item.name} has a sample rate of {rate:g} Hz, unlike the other files"
             raise DataError(message, fix="add a ResampleTransformation as the first step")
-        planes = frame if self._frames.intake.channels_last else frame.transpose(2, 0, 1)
+        planes = frame if self._frames.decoder.channels_last else frame.transpose(2, 0, 1)
         return (np.ascontiguousarray(planes).reshape([size or 0 for size in shape]),)
 
     def settings(self) -> object:
@@ -128,7 +128,7 @@ class FrameFeed:
         chains = [[chain.whole, *chain.channels] for chain in frames.chains.values()]
         steps = [[[link.config for link in links] for links in chain] for chain in chains]
         declaration = frames.declaration
-        reading = [frames.intake, self._dataset.as_n2d2]  # The convention decides whether photos are turned.
+        reading = [frames.decoder, self._dataset.as_n2d2]  # The convention decides whether photos are turned.
         return by_content([steps, reading, declaration.config, declaration.provider.nb_channels, self.specs])
 
     def _prove(self, groups: Mapping[Chain, Mapping[Header, list[Item]]]) -> dict[Chain, dict[Header, Route]]:
@@ -147,7 +147,7 @@ class FrameFeed:
         range_stated = bool(provider and provider.given("SampleRange"))
         for chain, headers in groups.items():
             sources = {header: route.source for header, route in routes[chain].items()}
-            notices.of_intake(headers, sources, self._frames.intake)
+            notices.of_decoding(headers, sources, self._frames.decoder)
             notices.of_steps(headers, {key: route.trail for key, route in routes[chain].items()}, range_stated)
         return routes
 
@@ -190,7 +190,7 @@ class FrameFeed:
 
     def _front_end(self, chain: Chain, routes: Mapping[Header, Route]) -> FrontEndFacts:
         scales = {header.full_scale for header in routes if header.kind is Kind.AUDIO}
-        scales = scales if self._frames.intake.integer_audio and scales else {1.0}
+        scales = scales if self._frames.decoder.integer_audio and scales else {1.0}
         obstacles = {
             "the recipe has channel transformations": bool(chain.channels),
             "the provider's ConfigSection changes the values": self._frames.declaration.config != ProviderConfig(),
@@ -200,7 +200,7 @@ class FrameFeed:
         return FrontEndFacts(
             source=self.steps[0].spec,
             steps=tuple((link.name, link.config) for link in chain.whole),
-            channels_last=self._frames.intake.channels_last,
+            channels_last=self._frames.decoder.channels_last,
             sample_scale=float(max(scales)),
             obstacle="; ".join(reason for reason, holds in obstacles.items() if holds),
         )

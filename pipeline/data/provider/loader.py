@@ -24,7 +24,7 @@ class FrontEndFacts:
     obstacle: str
 
 
-class Feed(Protocol):
+class Loader(Protocol):
     names: tuple[str, ...]
     specs: tuple[Spec, ...]
     steps: tuple[Step, ...]

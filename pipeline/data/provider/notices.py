@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.data.items import Header, Item, Kind
 from pipeline.data.provider.chain import Chain, Traced
-from pipeline.data.provider.decoding import Intake
+from pipeline.data.provider.decoding import Decoder
 from pipeline.data.survey import some
 from pipeline.recipe.graph import Node
 from pipeline.recipe.spec import Spec
@@ -35,15 +35,15 @@ def mixed_rates(database: Node[Any], headers: Headers, chain: Chain) -> list[Pro
     return [database.problem("DataPath", "the files have different sample rates", notes=notes, fix=fix)]
 
 
-def of_intake(headers: Headers, sources: Mapping[Header, Spec], intake: Intake) -> None:
+def of_decoding(headers: Headers, sources: Mapping[Header, Spec], decoder: Decoder) -> None:
     for change, names in _names(headers, lambda header: _channel_change(header, sources[header])).items():
         log.warning("%s: %s", change, some(names))
-    for dtype, names in _names(headers, lambda header: _other_depth(header, intake)).items():
-        log.warning("%s images are scaled to the others' type, %s: %s", dtype, intake.image_dtype, some(names))
-        if intake.image_dtype == "uint16":
+    for dtype, names in _names(headers, lambda header: _other_depth(header, decoder)).items():
+        log.warning("%s images are scaled to the others' type, %s: %s", dtype, decoder.image_dtype, some(names))
+        if decoder.image_dtype == "uint16":
             log.warning("every image now reaches the transformations as 0..65535, so dividing by 255 is not enough")
     scales = _names(headers, lambda header: header.kind is Kind.AUDIO and header.full_scale)
-    if intake.integer_audio and len(scales) > 1:
+    if decoder.integer_audio and len(scales) > 1:
         ranges = "; ".join(f"{scale:.0f} for {some(names, 1)}" for scale, names in scales.items())
         log.warning("SampleRange=Integer gives the files different full scales: %s", ranges)
 
@@ -85,9 +85,9 @@ def _channel_change(header: Header, source: Spec) -> str:
     return f"{_IMAGE_CHANNELS.get(before[0] or 0, 'other')} images are converted to {_IMAGE_CHANNELS[after or 1]}"
 
 
-def _other_depth(header: Header, intake: Intake) -> str:
+def _other_depth(header: Header, decoder: Decoder) -> str:
     dtype = header.specs[0].dtype
-    return dtype if header.kind is Kind.IMAGE and intake.image_dtype not in (None, dtype) else ""
+    return dtype if header.kind is Kind.IMAGE and decoder.image_dtype not in (None, dtype) else ""
 
 
 def _names(headers: Headers, trait: Callable[[Header], Any]) -> dict[Any, list[str]]:

@@ -10,7 +10,7 @@ from pipeline.support.errors import DataError
 
 
 @dataclass(frozen=True)
-class Feed:
+class Binding:
     """One of a stimulus's arrays, bound to a model input."""
 
     name: str

@@ -8,7 +8,7 @@ import onnx
 
 from pipeline.ir.protos import defined_names, fresh_name, opset, rename_tensors
 from pipeline.model.cells.adapt import declare_outputs
-from pipeline.model.cells.binding import Feed
+from pipeline.model.cells.binding import Binding
 from pipeline.model.cells.native import Chain
 from pipeline.model.cells.piece import Piece, Port
 from pipeline.model.cells.sections import OnnxCell
@@ -23,7 +23,7 @@ from pipeline.support.errors import RecipeError, SectionError
 class Composition:
     network: Network
     stream: Stream
-    feeds: tuple[Feed, ...]
+    bindings: tuple[Binding, ...]
     names: Mapping[Port, str]
     """Each cell's tensors under their names in the network: the same, unless two cells share one."""
     hashes: Mapping[str, str]
@@ -56,8 +56,8 @@ def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
         stream.state,
         stream.constants,
     )
-    feeds = tuple(replace(feed, name=names[port]) for port, feed in wiring.feeds.items())
-    return Composition(network, stream, feeds, names, {each.name: each.sha256 for each in pieces if each.sha256})
+    bindings = tuple(replace(binding, name=names[port]) for port, binding in wiring.bindings.items())
+    return Composition(network, stream, bindings, names, {each.name: each.sha256 for each in pieces if each.sha256})
 
 
 def _network_names(pieces: list[Piece]) -> dict[Port, str]:

@@ -12,7 +12,7 @@ SIZE_KEYS = ("Size", "SizeX", "Shape")
 
 
 @dataclass(frozen=True)
-class Supply:
+class Provided:
     provider: Node[Any]
     specs: tuple[Spec, ...]
     """One for each array of a stimulus, without a batch axis."""

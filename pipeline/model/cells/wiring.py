@@ -8,10 +8,10 @@ from itertools import product
 from typing import Any
 
 from pipeline.model.cells.adapt import resize_input
-from pipeline.model.cells.binding import Feed, can_cast, fit, fit_whole
+from pipeline.model.cells.binding import Binding, can_cast, fit, fit_whole
 from pipeline.model.cells.native import INPUT, native_model
 from pipeline.model.cells.piece import Piece, Port, load_piece
-from pipeline.model.cells.provided import Supply
+from pipeline.model.cells.provided import Provided
 from pipeline.model.cells.sections import OnnxCell
 from pipeline.model.signature import has_rank
 from pipeline.model.streaming.stream import Stream
@@ -50,12 +50,12 @@ class Wiring:
         self.graph = graph
         self.problems: list[Problem] = []
         self.pieces: dict[str, Piece] = {}
-        self.feeds: dict[Port, Feed] = {}
+        self.bindings: dict[Port, Binding] = {}
         """The inputs that the provider feeds. Each array has one; further readers of it are wired to that input."""
         self._cells = [node for node in graph.ordered() if node.role is Role.CELL]
         self.order = [node.name for node in self._cells]
         """Every cell, after those that it reads."""
-        self._supply: Supply | None = None
+        self._provided: Provided | None = None
         self._connected: set[str] = set()
         for node in self._cells:
             try:
@@ -77,9 +77,9 @@ class Wiring:
             choices.append({name: spec for (name, spec), link in pairs if link.from_provider})
         return max(choices, key=len, default=None) or None
 
-    def connect(self, supply: Supply | None) -> None:
-        """Without a supply, which happens when the provider is at fault, the models' own sizes stand in."""
-        self._supply = supply
+    def connect(self, provided: Provided | None) -> None:
+        """With nothing provided, which happens when the provider is at fault, the models' own sizes stand in."""
+        self._provided = provided
         for node, (key, (side, axis)) in product(self._cells, COMPUTED_KEYS.items()):
             self.graph.publish(node.name, key, partial(self._computed, node, side, axis))
         for node in self._cells:
@@ -152,18 +152,18 @@ class Wiring:
         for (name, spec), source in zip(wanted.items(), self._sources(node, list(wanted)), strict=True):
             if isinstance(source, Port):
                 self._wire(piece, name, spec, source)
-            elif self._supply:
-                self._feed(piece, name, spec, source, self._supply)
+            elif self._provided:
+                self._bind(piece, name, spec, source, self._provided)
 
     def _batched(self, index: int) -> Spec:
-        if self._supply is None:
+        if self._provided is None:
             raise UnknownError
-        spec = self._supply.specs[index]
+        spec = self._provided.specs[index]
         return Spec((1, *spec.shape), spec.dtype)
 
     def _sources(self, node: Node[Any], inputs: list[str]) -> list[Source]:
         links = links_of(self.graph, node)
-        arrays = len(self._supply.specs) if self._supply else len(inputs)
+        arrays = len(self._provided.specs) if self._provided else len(inputs)
         if all(link.from_provider for link in links) and arrays > 1 and len(links) in (1, len(inputs)):
             return self._arrays_for(inputs, arrays)
         turns = iter(range(len(links)))
@@ -187,13 +187,13 @@ class Wiring:
             return [Port(link.cell, name) for name in self.piece(link.cell).outputs]
         return [self.find(link.tensor, [link.cell] if link.cell else models_before(self.graph, node), node, "Input")]
 
-    def _feed(self, piece: Piece, name: str, wanted: Spec, index: int, supply: Supply) -> None:
-        given = supply.specs[index]
-        shape = supply.shape_for(index, wanted.shape) if _ranked(piece, name) else None
+    def _bind(self, piece: Piece, name: str, wanted: Spec, index: int, provided: Provided) -> None:
+        given = provided.specs[index]
+        shape = provided.shape_for(index, wanted.shape) if _ranked(piece, name) else None
         if shape is None:
             shape = self._regardless(piece, name, wanted, given.shape)
         if shape is None:
-            raise RecipeError(supply.mismatch(index, piece.node, name, wanted.shape))
+            raise RecipeError(provided.mismatch(index, piece.node, name, wanted.shape))
         if not can_cast(given.dtype, wanted.dtype):
             problem = f"the model's input {name} is {wanted.dtype}, but the stimuli are {given.dtype}"
             fix = "export the model with a float input, or feed it integers from a tensor database"
@@ -203,9 +203,9 @@ class Wiring:
             piece.inputs[name] = spec
         elif None in piece.inputs[name].shape:
             piece.inputs[name] = _frame_of(piece, name, spec)
-        first = next((port for port, feed in self.feeds.items() if feed.index == index), None)
+        first = next((port for port, binding in self.bindings.items() if binding.index == index), None)
         if first is None:
-            self.feeds[Port(piece.name, name)] = Feed(name, index, spec)
+            self.bindings[Port(piece.name, name)] = Binding(name, index, spec)
         else:
             piece.sources[name] = first
 

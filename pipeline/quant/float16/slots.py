@@ -29,7 +29,7 @@ _SPECIAL_INPUTS = {
     ("OneHot", 0): Slot.FIXED,
     ("OneHot", 1): Slot.FIXED,
 }
-# A scale in half floats would move every code, and a fixed reinterpretation of bits would change its meaning.
+# A scale in half floats would shift every integer, and a fixed reinterpretation of bits would change its meaning.
 _NEVER_HALF = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "BitCast"})
 
 

@@ -91,7 +91,7 @@ def test_two_models_link_into_one_cpp_program_and_text_stays_text(built, tmp_pat
     graph = classifier(1, "int8")
     plan, sample = graph.plan(integer_io=True), graph.samples()[0]
     other = export(tmp_path / "two", plan, prefix="two_")
-    codes = plan.activations["x0"].quantize(sample["x0"])
+    quantized = plan.activations["x0"].quantize(sample["x0"])
     (tmp_path / "main.cpp").write_text(f"""
         #include <cstdio>
         #include "{built}/one.h"
@@ -99,7 +99,7 @@ def test_two_models_link_into_one_cpp_program_and_text_stays_text(built, tmp_pat
         static char first[ONE_ARENA_BYTES], second[TWO_ARENA_BYTES + 1];
         int main() {{
             float silence[ONE_INPUT_SIZE] = {{0}}, scores[ONE_OUTPUT_SIZE];
-            int8_t input[TWO_INPUT_SIZE] = {{{", ".join(map(str, codes.ravel()))}}}, output[TWO_OUTPUT_SIZE];
+            int8_t input[TWO_INPUT_SIZE] = {{{", ".join(map(str, quantized.ravel()))}}}, output[TWO_OUTPUT_SIZE];
             one_infer(first, silence, scores);
             two_infer(second + 1, input, output);
             std::printf("%s|%s|%s|%d %d %d", one_label(0), one_label(2), one_label(3), output[0], output[1], output[2]);
@@ -114,7 +114,7 @@ def test_two_models_link_into_one_cpp_program_and_text_stays_text(built, tmp_pat
     *labels, numbers = call(tmp_path / "both").stdout.split("|")
 
     assert labels == [HOSTILE.replace("\n", " "), "no ne", ""]
-    (expected,) = run(to_qdq(plan), [{"x0": codes}])[0].values()
+    (expected,) = run(to_qdq(plan), [{"x0": quantized}])[0].values()
     assert list(map(int, numbers.split())) == expected.ravel().tolist()
     needed = {line.split()[-1] for line in call("nm", "-u", objects[0]).stdout.splitlines()}
     assert needed <= {"memcpy", "memmove", "memset", "__stack_chk_fail", "_GLOBAL_OFFSET_TABLE_"}

@@ -57,11 +57,11 @@ def test_every_rescaling_mode_stays_near_the_plan(mode, most):
 def test_shift_modes_multiply_by_one_or_two_powers_of_two(mode, bits):
     program = lower(graph_of("convolutions", "factors_above_one").plan(), mode)
 
-    factors = np.concatenate([op.rescale.factors for op in program.ops if isinstance(op, ops.Conv)])
+    factors = np.concatenate([op.requantize.factors for op in program.ops if isinstance(op, ops.Conv)])
     assert np.bitwise_count(factors).max() == bits
 
 
-def test_pixels_that_lie_between_two_codes_round_as_in_onnx():
+def test_pixels_that_lie_between_two_steps_round_as_in_onnx():
     graph = Graph()
     graph.result(graph.add("Flatten", graph.input(1, 256)))
     plan = graph.plan()

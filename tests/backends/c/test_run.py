@@ -175,7 +175,7 @@ def test_a_missed_ram_limit_mentions_a_split_input(project, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("compiler", ["cc -DQ_PORTABLE", "no-such-compiler"])
-def test_a_budget_holds_for_a_model_that_takes_and_gives_codes(project, tmp_path, monkeypatch, compiler):
+def test_a_budget_holds_for_a_model_that_takes_and_gives_integers(project, tmp_path, monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)
     settings = ["--set=quantization.Profile=IntegerIO", "--set=quantization.MinSqnr=15", "--set=export.c.MaxFlash=1MiB"]
 

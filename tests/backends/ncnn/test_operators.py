@@ -113,17 +113,17 @@ def test_what_ncnn_cannot_do_is_refused_by_name(case, message):
         convert(float_plan([case]))
 
 
-@pytest.mark.parametrize(("largest_code", "winograd"), [(127, False), (20, True)])
-def test_winograd_is_switched_off_only_where_its_sums_would_overflow(largest_code, winograd, tmp_path):
+@pytest.mark.parametrize(("largest_weight", "winograd"), [(127, False), (20, True)])
+def test_winograd_is_switched_off_only_where_its_sums_would_overflow(largest_weight, winograd, tmp_path):
     pytest.importorskip("ncnn")
-    codes, shape = np.full((32, 64, 3, 3), largest_code, np.int8), (1, 64, 12, 12)
-    plan = float_plan([("Conv", ["wide", codes.astype(np.float32)], {})], {"wide": shape})
-    layers = {"case 0_param_": Layer({1: Weights(codes, np.ones(32, np.float32), 0)})}
+    quantized, shape = np.full((32, 64, 3, 3), largest_weight, np.int8), (1, 64, 12, 12)
+    plan = float_plan([("Conv", ["wide", quantized.astype(np.float32)], {})], {"wide": shape})
+    layers = {"case 0_param_": Layer({1: Weights(quantized, np.ones(32, np.float32), 0)})}
     write(replanned(plan, activations={"wide": Encoding("int8", 1.0, 0)}, layers=layers), tmp_path)
 
     (actual,) = NcnnRunner(tmp_path).run([{"wide": np.full(shape, 127, np.float32)}])[0].values()
 
-    np.testing.assert_allclose(actual, 127 * largest_code * 64 * 9, rtol=1e-6)
+    np.testing.assert_allclose(actual, 127 * largest_weight * 64 * 9, rtol=1e-6)
     assert ("31=64" not in (tmp_path / "model.param").read_text()) is winograd
 
 

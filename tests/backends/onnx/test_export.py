@@ -70,7 +70,7 @@ def test_the_default_cannot_saturate_on_a_cpu_without_vnni(tmp_path, program):
     assert full_range < 20  # The emulated CPU does saturate.
 
 
-def test_integer_io_takes_and_gives_codes(tmp_path):
+def test_integer_io_takes_and_gives_integers(tmp_path):
     model, samples = mobile_block(12)
     exporter, plan, export = written(model, samples, tmp_path, profile=("IntegerIO",))
 

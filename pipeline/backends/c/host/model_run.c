@@ -19,7 +19,7 @@
 
 #include "q_kernels.h"
 
-/* An input or output. Files hold floats, which are converted here for a model that takes or gives codes. */
+/* An input or output. Files hold floats, which are converted here for a model that takes or gives integers. */
 typedef struct {
     void *values;
     int32_t count, type, lowest, zero_point;

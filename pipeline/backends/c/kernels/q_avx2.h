@@ -24,7 +24,7 @@ typedef struct { q_bytes order; int32_t period; } q_repeat;
 Q_INLINE q_vec q_splat(int32_t value) { return _mm256_set1_epi32(value); }
 Q_INLINE q_vec q_load(const void *values) { return _mm256_loadu_si256(values); }
 Q_INLINE void q_store(int32_t *values, q_vec v) { _mm256_storeu_si256((void *)values, v); }
-Q_INLINE q_vec q_widen(const uint8_t *codes) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)codes)); }
+Q_INLINE q_vec q_widen(const uint8_t *quantized) { return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)quantized)); }
 Q_INLINE q_vec q_add(q_vec a, q_vec b) { return _mm256_add_epi32(a, b); }
 Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return _mm256_mullo_epi32(a, b); }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return _mm256_min_epi32(_mm256_max_epi32(v, low), high); }
@@ -50,7 +50,7 @@ Q_INLINE void q_store_low_bytes(uint8_t *output, q_vec v)
     _mm_storel_epi64((void *)output, _mm_packus_epi16(words, words));
 }
 
-Q_INLINE q_bytes q_load_bytes(const void *codes) { return _mm_loadu_si128(codes); }
+Q_INLINE q_bytes q_load_bytes(const void *quantized) { return _mm_loadu_si128(quantized); }
 Q_INLINE q_bytes q_max_bytes(q_bytes a, q_bytes b) { return _mm_max_epu8(a, b); }
 
 Q_OUT_OF_LINE void q_store_few(uint8_t *output, q_bytes bytes, int32_t count)
@@ -89,48 +89,48 @@ Q_INLINE q_quad q_load_quad(const uint8_t *input, int large)
 }
 
 /* Adds in place. Given the intrinsic, GCC copies every accumulator to another register and back on each pass. */
-Q_INLINE q_vec q_accumulate(q_vec sums, q_vec terms)
+Q_INLINE q_vec q_accumulate(q_vec acc, q_vec terms)
 {
 #if defined(__GNUC__) && !defined(__clang__)
-    __asm__("vpaddd %1, %0, %0" : "+x"(sums) : "x"(terms));
-    return sums;
+    __asm__("vpaddd %1, %0, %0" : "+x"(acc) : "x"(terms));
+    return acc;
 #else
-    return q_add(sums, terms);
+    return q_add(acc, terms);
 #endif
 }
 
-Q_INLINE q_vec q_dot(q_vec sums, q_quad input, q_weights weights, int large)
+Q_INLINE q_vec q_dot(q_vec acc, q_quad input, q_weights weights, int large)
 {
 #ifdef Q_VNNI256
-    return (void)large, _mm256_dpbusd_epi32(sums, input.even, weights.even);
+    return (void)large, _mm256_dpbusd_epi32(acc, input.even, weights.even);
 #else
     if (large) {
-        sums = q_accumulate(sums, _mm256_madd_epi16(input.even, weights.even));
-        return q_accumulate(sums, _mm256_madd_epi16(input.odd, weights.odd));
+        acc = q_accumulate(acc, _mm256_madd_epi16(input.even, weights.even));
+        return q_accumulate(acc, _mm256_madd_epi16(input.odd, weights.odd));
     }
-    return q_accumulate(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(input.even, weights.even), _mm256_set1_epi16(1)));
+    return q_accumulate(acc, _mm256_madd_epi16(_mm256_maddubs_epi16(input.even, weights.even), _mm256_set1_epi16(1)));
 #endif
 }
 
-Q_INLINE q_scaler q_make_scaler(const q_rescale *rescale)
+Q_INLINE q_scaler q_make_scaler(const q_requantize *requantize)
 {
-    const int32_t shift = Q_FLOAT_RESCALING ? 0 : rescale->shift - 32;
+    const int32_t shift = Q_FLOAT_RESCALING ? 0 : requantize->shift - 32;
     q_scaler scaler;
-    scaler.offset = q_splat((rescale->zero_point << shift) + (1 << shift >> 1));
+    scaler.offset = q_splat((requantize->zero_point << shift) + (1 << shift >> 1));
     scaler.shift = q_splat(shift);
-    scaler.low = _mm_set1_epi8((char)rescale->low);
-    scaler.high = _mm_set1_epi8((char)rescale->high);
+    scaler.low = _mm_set1_epi8((char)requantize->low);
+    scaler.high = _mm_set1_epi8((char)requantize->high);
     return scaler;
 }
 
-Q_INLINE q_vec q_scale(q_vec sums, q_vec factors, const q_scaler *scaler)
+Q_INLINE q_vec q_scale(q_vec acc, q_vec factors, const q_scaler *scaler)
 {
 #if Q_FLOAT_RESCALING
-    const q_real scaled = q_real_mul(q_to_real(sums), _mm256_castsi256_ps(factors));
+    const q_real scaled = q_real_mul(q_to_real(acc), _mm256_castsi256_ps(factors));
     return q_add(q_round(q_real_clamp(scaled, q_real_splat(-256), q_real_splat(256))), scaler->offset);
 #else
-    const q_vec even = _mm256_mul_epi32(sums, factors);
-    const q_vec odd = _mm256_mul_epi32(_mm256_shuffle_epi32(sums, 0xF5), _mm256_shuffle_epi32(factors, 0xF5));
+    const q_vec even = _mm256_mul_epi32(acc, factors);
+    const q_vec odd = _mm256_mul_epi32(_mm256_shuffle_epi32(acc, 0xF5), _mm256_shuffle_epi32(factors, 0xF5));
     const q_vec high = _mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xF5), odd, 0xAA);
     return _mm256_srav_epi32(q_add(high, scaler->offset), scaler->shift);
 #endif
@@ -144,9 +144,9 @@ Q_INLINE q_bytes q_pack(q_vec a, q_vec b, const q_scaler *scaler)
     return _mm_min_epu8(_mm_max_epu8(bytes, scaler->low), scaler->high);
 }
 
-Q_INLINE void q_store_codes(uint8_t *output, const q_vec *codes, int vectors, int32_t count, const q_scaler *scaler)
+Q_INLINE void q_store_quantized(uint8_t *output, const q_vec *quantized, int vectors, int32_t count, const q_scaler *scaler)
 {
-    q_store_bytes(output, _mm_shuffle_epi32(q_pack(codes[0], codes[vectors - 1], scaler), 0xD8), count);
+    q_store_bytes(output, _mm_shuffle_epi32(q_pack(quantized[0], quantized[vectors - 1], scaler), 0xD8), count);
 }
 
 /* In a span, lane i of vector j sums byte 2 * i + j: a pair of products whose other weight is zero. */
@@ -185,15 +185,15 @@ Q_INLINE q_taps q_load_taps(const int8_t *weights, q_repeat repeat)
     return taps;
 }
 
-Q_INLINE void q_add_span(q_vec *sums, const uint8_t *input, const q_taps *taps)
+Q_INLINE void q_add_span(q_vec *acc, const uint8_t *input, const q_taps *taps)
 {
     const q_vec words = _mm256_cvtepu8_epi16(q_load_bytes(input));
-    sums[0] = q_accumulate(sums[0], _mm256_madd_epi16(words, taps->even));
-    sums[1] = q_accumulate(sums[1], _mm256_madd_epi16(words, taps->odd));
+    acc[0] = q_accumulate(acc[0], _mm256_madd_epi16(words, taps->even));
+    acc[1] = q_accumulate(acc[1], _mm256_madd_epi16(words, taps->odd));
 }
 
-Q_INLINE void q_store_span(uint8_t *output, const q_vec *codes, int32_t count, const q_scaler *scaler)
+Q_INLINE void q_store_span(uint8_t *output, const q_vec *quantized, int32_t count, const q_scaler *scaler)
 {
     const q_bytes interleave = _mm_setr_epi8(0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15);
-    q_store_bytes(output, _mm_shuffle_epi8(q_pack(codes[0], codes[1], scaler), interleave), count);
+    q_store_bytes(output, _mm_shuffle_epi8(q_pack(quantized[0], quantized[1], scaler), interleave), count);
 }

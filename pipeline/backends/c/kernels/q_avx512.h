@@ -16,7 +16,7 @@ typedef struct { q_vec masked[4]; } q_taps;
 Q_INLINE q_vec q_splat(int32_t value) { return _mm512_set1_epi32(value); }
 Q_INLINE q_vec q_load(const void *values) { return _mm512_loadu_si512(values); }
 Q_INLINE void q_store(int32_t *values, q_vec v) { _mm512_storeu_si512(values, v); }
-Q_INLINE q_vec q_widen(const uint8_t *codes) { return _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)codes)); }
+Q_INLINE q_vec q_widen(const uint8_t *quantized) { return _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)quantized)); }
 Q_INLINE q_vec q_add(q_vec a, q_vec b) { return _mm512_add_epi32(a, b); }
 Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return _mm512_mullo_epi32(a, b); }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return _mm512_min_epi32(_mm512_max_epi32(v, low), high); }
@@ -33,7 +33,7 @@ Q_INLINE q_vec q_round(q_real v) { return _mm512_cvtps_epi32(v); }
 Q_INLINE void q_store_words(uint8_t *output, q_vec v) { _mm256_storeu_si256((void *)output, _mm512_cvtepi32_epi16(v)); }
 Q_INLINE void q_store_low_bytes(uint8_t *output, q_vec v) { _mm_storeu_si128((void *)output, _mm512_cvtepi32_epi8(v)); }
 
-Q_INLINE q_bytes q_load_bytes(const uint8_t *codes) { return _mm512_loadu_si512(codes); }
+Q_INLINE q_bytes q_load_bytes(const uint8_t *quantized) { return _mm512_loadu_si512(quantized); }
 Q_INLINE q_bytes q_max_bytes(q_bytes a, q_bytes b) { return _mm512_max_epu8(a, b); }
 
 Q_INLINE void q_store_bytes(uint8_t *output, q_bytes bytes, int32_t count)
@@ -50,54 +50,54 @@ Q_INLINE q_quad q_load_quad(const uint8_t *input, int large)
     return (void)large, q_splat(word);
 }
 
-Q_INLINE q_vec q_dot(q_vec sums, q_quad input, q_weights weights, int large)
+Q_INLINE q_vec q_dot(q_vec acc, q_quad input, q_weights weights, int large)
 {
     (void)large;
 #if defined(__GNUC__) && !defined(__clang__)
     /* Given the intrinsic, GCC copies every accumulator to another register and back on each pass. */
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(input), "v"(weights));
-    return sums;
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(acc) : "v"(input), "v"(weights));
+    return acc;
 #else
-    return _mm512_dpbusd_epi32(sums, input, weights);
+    return _mm512_dpbusd_epi32(acc, input, weights);
 #endif
 }
 
-Q_INLINE q_scaler q_make_scaler(const q_rescale *rescale)
+Q_INLINE q_scaler q_make_scaler(const q_requantize *requantize)
 {
-    const int32_t shift = Q_FLOAT_RESCALING ? 0 : rescale->shift - 32;
+    const int32_t shift = Q_FLOAT_RESCALING ? 0 : requantize->shift - 32;
     q_scaler scaler;
-    scaler.offset = q_splat((rescale->zero_point << shift) + (1 << shift >> 1));
+    scaler.offset = q_splat((requantize->zero_point << shift) + (1 << shift >> 1));
     scaler.shift = q_splat(shift);
-    scaler.low = _mm512_set1_epi8((char)rescale->low);
-    scaler.high = _mm512_set1_epi8((char)rescale->high);
+    scaler.low = _mm512_set1_epi8((char)requantize->low);
+    scaler.high = _mm512_set1_epi8((char)requantize->high);
     return scaler;
 }
 
-Q_INLINE q_vec q_scale(q_vec sums, q_vec factors, const q_scaler *scaler)
+Q_INLINE q_vec q_scale(q_vec acc, q_vec factors, const q_scaler *scaler)
 {
 #if Q_FLOAT_RESCALING
-    const q_real scaled = q_real_mul(q_to_real(sums), _mm512_castsi512_ps(factors));
+    const q_real scaled = q_real_mul(q_to_real(acc), _mm512_castsi512_ps(factors));
     return q_add(q_round(q_real_clamp(scaled, q_real_splat(-256), q_real_splat(256))), scaler->offset);
 #else
-    const q_vec even = _mm512_mul_epi32(sums, factors);
-    const q_vec odd = _mm512_mul_epi32(_mm512_shuffle_epi32(sums, _MM_PERM_DDBB), _mm512_srli_epi64(factors, 32));
+    const q_vec even = _mm512_mul_epi32(acc, factors);
+    const q_vec odd = _mm512_mul_epi32(_mm512_shuffle_epi32(acc, _MM_PERM_DDBB), _mm512_srli_epi64(factors, 32));
     const q_vec high = _mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB);
     return _mm512_srav_epi32(q_add(high, scaler->offset), scaler->shift);
 #endif
 }
 
-/* Each 128-bit lane of the result holds four codes of each vector. */
-Q_INLINE q_bytes q_pack(const q_vec *codes, int vectors, const q_scaler *scaler)
+/* Each 128-bit lane of the result holds four values of each vector. */
+Q_INLINE q_bytes q_pack(const q_vec *quantized, int vectors, const q_scaler *scaler)
 {
-    const q_vec front = _mm512_packs_epi32(codes[0], codes[vectors > 1]);
-    const q_vec back = vectors > 2 ? _mm512_packs_epi32(codes[2], codes[vectors - 1]) : front;
+    const q_vec front = _mm512_packs_epi32(quantized[0], quantized[vectors > 1]);
+    const q_vec back = vectors > 2 ? _mm512_packs_epi32(quantized[2], quantized[vectors - 1]) : front;
     return _mm512_min_epu8(_mm512_max_epu8(_mm512_packus_epi16(front, back), scaler->low), scaler->high);
 }
 
-Q_INLINE void q_store_codes(uint8_t *output, const q_vec *codes, int vectors, int32_t count, const q_scaler *scaler)
+Q_INLINE void q_store_quantized(uint8_t *output, const q_vec *quantized, int vectors, int32_t count, const q_scaler *scaler)
 {
     const q_vec order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    const q_bytes bytes = _mm512_permutexvar_epi32(order, q_pack(codes, vectors, scaler));
+    const q_bytes bytes = _mm512_permutexvar_epi32(order, q_pack(quantized, vectors, scaler));
     if (vectors == 1 && count == 16) _mm_storeu_si128((void *)output, _mm512_castsi512_si128(bytes));
     else if (vectors == 2 && count == 32) _mm256_storeu_si256((void *)output, _mm512_castsi512_si256(bytes));
     else q_store_bytes(output, bytes, count);
@@ -136,15 +136,15 @@ Q_INLINE q_taps q_load_taps(const int8_t *weights, q_repeat repeat)
     return taps;
 }
 
-Q_INLINE void q_add_span(q_vec *sums, const uint8_t *input, const q_taps *taps)
+Q_INLINE void q_add_span(q_vec *acc, const uint8_t *input, const q_taps *taps)
 {
     const q_bytes bytes = q_load_bytes(input);
     int j;
-    Q_UNROLL for (j = 0; j < 4; ++j) sums[j] = q_dot(sums[j], bytes, taps->masked[j], 0);
+    Q_UNROLL for (j = 0; j < 4; ++j) acc[j] = q_dot(acc[j], bytes, taps->masked[j], 0);
 }
 
-Q_INLINE void q_store_span(uint8_t *output, const q_vec *codes, int32_t count, const q_scaler *scaler)
+Q_INLINE void q_store_span(uint8_t *output, const q_vec *quantized, int32_t count, const q_scaler *scaler)
 {
     const q_vec transpose = _mm512_set4_epi32(0x0F0B0703, 0x0E0A0602, 0x0D090501, 0x0C080400);
-    q_store_bytes(output, _mm512_shuffle_epi8(q_pack(codes, 4, scaler), transpose), count);
+    q_store_bytes(output, _mm512_shuffle_epi8(q_pack(quantized, 4, scaler), transpose), count);
 }

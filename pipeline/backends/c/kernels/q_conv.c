@@ -2,24 +2,24 @@
  * cases, the output can overwrite the input, and a max pool can shrink each band before it is stored. */
 #include "q_kernels.h"
 
-/* Copies byte number `plane` of each of `count` codes. */
-static void copy_plane(uint8_t *band, const uint8_t *codes, int32_t count, int32_t type, int32_t plane)
+/* Copies byte number `plane` of each of `count` values. */
+static void copy_plane(uint8_t *band, const uint8_t *quantized, int32_t count, int32_t type, int32_t plane)
 {
     int32_t i = 0;
     if (type == Q_U16) {
-        for (; i < count; ++i) band[i] = codes[2 * i + plane] ^ Q_INPUT_FLIP;
+        for (; i < count; ++i) band[i] = quantized[2 * i + plane] ^ Q_INPUT_FLIP;
         return;
     }
 #if Q_INPUT_FLIP
     for (; i + 8 <= count; i += 8) {
         uint64_t word;
-        memcpy(&word, codes + i, 8);
+        memcpy(&word, quantized + i, 8);
         word ^= UINT64_C(0x8080808080808080);
         memcpy(band + i, &word, 8);
     }
-    for (; i < count; ++i) band[i] = codes[i] ^ Q_INPUT_FLIP;
+    for (; i < count; ++i) band[i] = quantized[i] ^ Q_INPUT_FLIP;
 #else
-    memcpy(band, codes, (size_t)count);
+    memcpy(band, quantized, (size_t)count);
 #endif
 }
 
@@ -60,7 +60,7 @@ static q_band make_band(const q_conv_layer *layer, const uint8_t *input, uint8_t
 static uint8_t *run_band(const q_conv_layer *layer, q_band_kernel *kernel, uint8_t *scratch, uint8_t *output,
                          int32_t rows)
 {
-    const int32_t pixel = layer->out_channels * layer->rescale.type;
+    const int32_t pixel = layer->out_channels * layer->requantize.type;
     q_band band = make_band(layer, scratch, output, rows);
 #if Q_FUSED_POOLS
     if (layer->pool) {

@@ -6,7 +6,7 @@ enum { PLAIN, LARGE, PAIRED };
 #ifdef Q_AVX512
 /* With one vector of channels, every product needs a load, and loads set the pace. Loading two taps at once halves
  * them: each channel then has two lanes, in two vectors of eight channels, which are added at the end. */
-Q_INLINE void add_paired_products(q_vec sums[][Q_TILE_VECTORS], const q_conv_layer *layer, const q_strip *strip,
+Q_INLINE void add_paired_products(q_vec acc[][Q_TILE_VECTORS], const q_conv_layer *layer, const q_strip *strip,
                                   const uint8_t *const *windows, int pixels)
 {
     const int32_t *offset = layer->tap_offsets, *const end = offset + layer->taps;
@@ -15,8 +15,8 @@ Q_INLINE void add_paired_products(q_vec sums[][Q_TILE_VECTORS], const q_conv_lay
     q_vec front[Q_MOST_PIXELS], back[Q_MOST_PIXELS];
     int p;
     Q_UNROLL for (p = 0; p < pixels; ++p) {
-        front[p] = _mm512_unpacklo_epi32(sums[p][0], q_splat(0));
-        back[p] = _mm512_unpackhi_epi32(sums[p][0], q_splat(0));
+        front[p] = _mm512_unpacklo_epi32(acc[p][0], q_splat(0));
+        back[p] = _mm512_unpackhi_epi32(acc[p][0], q_splat(0));
     }
     do {
         const ptrdiff_t at = *offset;
@@ -32,52 +32,53 @@ Q_INLINE void add_paired_products(q_vec sums[][Q_TILE_VECTORS], const q_conv_lay
     } while ((offset += 2) != end);
     Q_UNROLL for (p = 0; p < pixels; ++p) {
         const q_real a = _mm512_castsi512_ps(q_settle(front[p])), b = _mm512_castsi512_ps(q_settle(back[p]));
-        sums[p][0] = q_add(_mm512_castps_si512(_mm512_shuffle_ps(a, b, 0x88)),
+        acc[p][0] = q_add(_mm512_castps_si512(_mm512_shuffle_ps(a, b, 0x88)),
                            _mm512_castps_si512(_mm512_shuffle_ps(a, b, 0xDD)));
     }
 }
 #endif
 
-Q_INLINE void store_pixels(q_vec sums[][Q_TILE_VECTORS], const q_vec *factors, int32_t lift, const q_scaler *scaler,
+Q_INLINE void store_pixels(q_vec acc[][Q_TILE_VECTORS], const q_vec *factors, int32_t left_shift, const q_scaler *scaler,
                            uint8_t *output, int pixels, int vectors, int32_t count)
 {
-    q_vec codes[Q_TILE_VECTORS];
+    q_vec quantized[Q_TILE_VECTORS];
     int p, j;
     Q_UNROLL for (p = 0; p < pixels; ++p) {
         Q_UNROLL for (j = 0; j < vectors; ++j) {
-            codes[p * vectors + j] = q_scale(Q_LIFTS ? q_shift_left(sums[p][j], lift) : sums[p][j], factors[j], scaler);
+            quantized[p * vectors + j] =
+                q_scale(Q_LEFT_SHIFTS ? q_shift_left(acc[p][j], left_shift) : acc[p][j], factors[j], scaler);
         }
     }
-    q_store_codes(output, codes, pixels * vectors, count, scaler);
+    q_store_quantized(output, quantized, pixels * vectors, count, scaler);
 }
 
 Q_INLINE void run_tile(const q_conv_layer *layer, const q_strip *strip, const q_scaler *scaler, q_cursor *cursor,
                        uint8_t *output, int pixels, int vectors, int method)
 {
     const int32_t *bias = (const int32_t *)layer->bias + strip->first;
-    const uint8_t *factors = (const uint8_t *)layer->rescale.factors + 4 * strip->first, *windows[Q_MOST_PIXELS];
-    const int32_t lift = layer->rescale.lift, pixel_step = layer->out_channels, count = strip->count;
+    const uint8_t *factors = (const uint8_t *)layer->requantize.factors + 4 * strip->first, *windows[Q_MOST_PIXELS];
+    const int32_t left_shift = layer->requantize.left_shift, pixel_step = layer->out_channels, count = strip->count;
     const int together = Q_LANES > 1 ? Q_TILE_VECTORS / vectors : 1; /* Pixels that one store can take. */
-    q_vec sums[Q_MOST_PIXELS][Q_TILE_VECTORS], factor[Q_TILE_VECTORS];
+    q_vec acc[Q_MOST_PIXELS][Q_TILE_VECTORS], factor[Q_TILE_VECTORS];
     int p, j;
     Q_UNROLL for (p = 0; p < pixels; ++p) {
         windows[p] = q_next(cursor);
-        Q_UNROLL for (j = 0; j < vectors; ++j) sums[p][j] = q_load(bias + j * Q_LANES);
+        Q_UNROLL for (j = 0; j < vectors; ++j) acc[p][j] = q_load(bias + j * Q_LANES);
     }
 #ifdef Q_AVX512
-    if (method == PAIRED) add_paired_products(sums, layer, strip, windows, pixels);
+    if (method == PAIRED) add_paired_products(acc, layer, strip, windows, pixels);
 #endif
-    if (method != PAIRED) q_add_products(sums, layer, strip, windows, pixels, vectors, method == LARGE);
+    if (method != PAIRED) q_add_products(acc, layer, strip, windows, pixels, vectors, method == LARGE);
     Q_UNROLL for (j = 0; j < vectors; ++j) factor[j] = q_load(factors + 4 * j * Q_LANES);
     if (together > 1 && pixels % together == 0 && count == vectors * Q_LANES && count == pixel_step) {
         Q_UNROLL for (p = 0; p < pixels; p += together) {
-            store_pixels(sums + p, factor, lift, scaler, output + p * pixel_step, together, vectors,
+            store_pixels(acc + p, factor, left_shift, scaler, output + p * pixel_step, together, vectors,
                          together * vectors * Q_LANES);
         }
         return;
     }
     Q_UNROLL for (p = 0; p < pixels; ++p) {
-        store_pixels(sums + p, factor, lift, scaler, output + p * pixel_step, 1, vectors, count);
+        store_pixels(acc + p, factor, left_shift, scaler, output + p * pixel_step, 1, vectors, count);
     }
 }
 
@@ -87,7 +88,7 @@ Q_INLINE void run_strip(const q_conv_layer *shared_layer, const q_band *band, co
     /* Private copies stay in registers: a store of bytes might alias the originals. */
     const q_conv_layer layer = *shared_layer;
     const q_strip strip = *shared_strip;
-    const q_scaler scaler = q_make_scaler(&layer.rescale);
+    const q_scaler scaler = q_make_scaler(&layer.requantize);
     const int pixels = method == LARGE ? 4 : Q_TILE_PIXELS(vectors);
     q_cursor cursor = q_start(band, strip.input_offset);
     uint8_t *output = band->output + strip.first;

@@ -16,17 +16,17 @@ static void run_strip(const q_conv_layer *layer, const q_band *band, const q_str
     int32_t pixel, i;
     for (pixel = 0; pixel < pixels; ++pixel) {
         const uint8_t *planes[2];
-        q_vec sums[2][Q_TILE_VECTORS];
+        q_vec acc[2][Q_TILE_VECTORS];
         int32_t low[Q_LANES], high[Q_LANES];
         planes[0] = q_next(&cursor);
         planes[1] = planes[0] + wide * layer->band_bytes;
-        sums[0][0] = sums[1][0] = q_splat(0);
-        if (wide) q_add_products(sums, layer, strip, planes, 2, 1, LARGE);
-        else q_add_products(sums, layer, strip, planes, 1, 1, LARGE);
-        q_store(low, sums[0][0]);
-        q_store(high, sums[1][0]);
+        acc[0][0] = acc[1][0] = q_splat(0);
+        if (wide) q_add_products(acc, layer, strip, planes, 2, 1, LARGE);
+        else q_add_products(acc, layer, strip, planes, 1, 1, LARGE);
+        q_store(low, acc[0][0]);
+        q_store(high, acc[1][0]);
         for (i = 0; i < Q_LANES && i < strip->count; ++i) {
-            q_finish(&layer->rescale, strip->first + i, bias[i] + low[i] + 256 * (int64_t)high[i], band->output,
+            q_finish(&layer->requantize, strip->first + i, bias[i] + low[i] + 256 * (int64_t)high[i], band->output,
                      pixel * layer->out_channels + strip->first + i);
         }
     }

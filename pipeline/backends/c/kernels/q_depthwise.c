@@ -8,7 +8,7 @@ typedef struct {
     q_repeat repeat;
     const int8_t *weights;
     const int32_t *tap_offsets;
-    int32_t taps, channels, lift;
+    int32_t taps, channels, left_shift;
 } filter;
 
 /* Walks along rows whose output has `row_bytes` bytes. Offsets count from the band's start. */
@@ -22,7 +22,7 @@ Q_INLINE void run_spans(const filter *f, walk *w, const uint8_t *input, uint8_t 
     const uint8_t *windows[Q_SPAN_PIXELS];
     const int8_t *weights = f->weights;
     int32_t places[Q_SPAN_PIXELS], counts[Q_SPAN_PIXELS], tap = 0;
-    q_vec sums[Q_SPAN_PIXELS][Q_SPAN_VECTORS];
+    q_vec acc[Q_SPAN_PIXELS][Q_SPAN_VECTORS];
     int p, j;
     Q_UNROLL for (p = 0; p < spans; ++p) {
         windows[p] = input + w->input;
@@ -35,23 +35,23 @@ Q_INLINE void run_spans(const filter *f, walk *w, const uint8_t *input, uint8_t 
             w->output += w->row_bytes;
             w->done = 0;
         }
-        Q_UNROLL for (j = 0; j < Q_SPAN_VECTORS; ++j) sums[p][j] = f->bias[j];
+        Q_UNROLL for (j = 0; j < Q_SPAN_VECTORS; ++j) acc[p][j] = f->bias[j];
     }
     do {
         const q_taps taps = q_load_taps(weights, f->repeat);
         const ptrdiff_t at = f->tap_offsets[tap];
-        Q_UNROLL for (p = 0; p < spans; ++p) q_add_span(sums[p], windows[p] + at, &taps);
+        Q_UNROLL for (p = 0; p < spans; ++p) q_add_span(acc[p], windows[p] + at, &taps);
         weights += f->channels;
     } while (++tap != f->taps);
     Q_UNROLL for (p = 0; p < spans; ++p) {
-        Q_UNROLL for (j = 0; j < Q_SPAN_VECTORS; ++j) sums[p][j] = q_settle(sums[p][j]);
+        Q_UNROLL for (j = 0; j < Q_SPAN_VECTORS; ++j) acc[p][j] = q_settle(acc[p][j]);
     }
     Q_UNROLL for (p = 0; p < spans; ++p) {
-        q_vec codes[Q_SPAN_VECTORS];
+        q_vec quantized[Q_SPAN_VECTORS];
         Q_UNROLL for (j = 0; j < Q_SPAN_VECTORS; ++j) {
-            codes[j] = q_scale(Q_LIFTS ? q_shift_left(sums[p][j], f->lift) : sums[p][j], f->factors[j], &f->scaler);
+            quantized[j] = q_scale(Q_LEFT_SHIFTS ? q_shift_left(acc[p][j], f->left_shift) : acc[p][j], f->factors[j], &f->scaler);
         }
-        q_store_span(output + places[p], codes, counts[p], &f->scaler);
+        q_store_span(output + places[p], quantized, counts[p], &f->scaler);
     }
 }
 
@@ -69,12 +69,12 @@ void q_depthwise(const q_conv_layer *layer, const q_band *band)
     const int32_t spans = band->rows * ((band->columns + pixels - 1) / pixels);
     int32_t channel, left;
     filter f;
-    f.scaler = q_make_scaler(&layer->rescale);
+    f.scaler = q_make_scaler(&layer->requantize);
     f.repeat = q_make_repeat(pixels > 1 ? channels : Q_SPAN);
     f.tap_offsets = layer->tap_offsets;
     f.taps = layer->taps;
     f.channels = channels;
-    f.lift = layer->rescale.lift;
+    f.left_shift = layer->requantize.left_shift;
     for (channel = 0; channel < channels; channel += Q_SPAN) {
         const uint8_t *input = band->input + channel;
         uint8_t *output = band->output + channel;
@@ -87,7 +87,7 @@ void q_depthwise(const q_conv_layer *layer, const q_band *band)
         w.count = Q_MIN(pixels * channels - channel, Q_SPAN);
         f.weights = (const int8_t *)layer->weights + channel;
         q_load_span(f.bias, (const int32_t *)layer->bias + channel, f.repeat);
-        q_load_span(f.factors, (const uint8_t *)layer->rescale.factors + 4 * channel, f.repeat);
+        q_load_span(f.factors, (const uint8_t *)layer->requantize.factors + 4 * channel, f.repeat);
         for (left = spans; left >= Q_SPAN_PIXELS; left -= Q_SPAN_PIXELS) {
             run_spans(&f, &w, input, output, Q_SPAN_PIXELS);
         }

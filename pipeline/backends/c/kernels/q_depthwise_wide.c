@@ -7,13 +7,13 @@
 #define STAGED(byte) (((byte) ^ Q_INPUT_FLIP) - Q_INPUT_FLIP)
 
 static void add_plane(const q_conv_layer *layer, const uint8_t *window, int32_t channel, int32_t count,
-                      int32_t *restrict sums)
+                      int32_t *restrict acc)
 {
     const int8_t *weights = (const int8_t *)layer->weights + channel;
     int32_t tap, i;
     for (tap = 0; tap < layer->taps; ++tap, weights += layer->channels) {
         const uint8_t *input = window + layer->tap_offsets[tap] + channel;
-        for (i = 0; i < (Q_SLACK >= RUN ? RUN : count); ++i) sums[i] += (int16_t)(STAGED(input[i]) * weights[i]);
+        for (i = 0; i < (Q_SLACK >= RUN ? RUN : count); ++i) acc[i] += (int16_t)(STAGED(input[i]) * weights[i]);
     }
 }
 
@@ -28,7 +28,7 @@ static void run_pixel(const q_conv_layer *layer, const uint8_t *window, void *ou
         if (layer->type == Q_U16) add_plane(layer, window + layer->band_bytes, channel, count, high);
         for (i = 0; i < count; ++i) {
             const int64_t sum = bias[i] + low[i] + 256 * (int64_t)high[i];
-            q_finish(&layer->rescale, channel + i, sum, output, index + channel + i);
+            q_finish(&layer->requantize, channel + i, sum, output, index + channel + i);
         }
     }
 }

@@ -21,23 +21,23 @@ Q_INLINE q_weights q_load_weights(const int8_t *weights, int large)
     return (void)large, quad;
 }
 
-Q_INLINE q_vec q_dot(q_vec sums, q_quad input, q_weights weights, int large)
+Q_INLINE q_vec q_dot(q_vec acc, q_quad input, q_weights weights, int large)
 {
-    __asm__("smlad %0, %1, %2, %0" : "+r"(sums) : "r"(input.even), "r"(weights.even));
-    __asm__("smlad %0, %1, %2, %0" : "+r"(sums) : "r"(input.odd), "r"(weights.odd));
-    return (void)large, sums;
+    __asm__("smlad %0, %1, %2, %0" : "+r"(acc) : "r"(input.even), "r"(weights.even));
+    __asm__("smlad %0, %1, %2, %0" : "+r"(acc) : "r"(input.odd), "r"(weights.odd));
+    return (void)large, acc;
 }
 
-Q_INLINE void q_add_span(q_vec *sums, const uint8_t *input, const q_taps *taps)
+Q_INLINE void q_add_span(q_vec *acc, const uint8_t *input, const q_taps *taps)
 {
     const q_quad quad = q_load_quad(input, 0);
-    __asm__("smlabb %0, %1, %2, %0" : "+r"(sums[0]) : "r"(quad.even), "r"(taps->even));
-    __asm__("smlabb %0, %1, %2, %0" : "+r"(sums[1]) : "r"(quad.odd), "r"(taps->odd));
-    __asm__("smlatt %0, %1, %2, %0" : "+r"(sums[2]) : "r"(quad.even), "r"(taps->even));
-    __asm__("smlatt %0, %1, %2, %0" : "+r"(sums[3]) : "r"(quad.odd), "r"(taps->odd));
+    __asm__("smlabb %0, %1, %2, %0" : "+r"(acc[0]) : "r"(quad.even), "r"(taps->even));
+    __asm__("smlabb %0, %1, %2, %0" : "+r"(acc[1]) : "r"(quad.odd), "r"(taps->odd));
+    __asm__("smlatt %0, %1, %2, %0" : "+r"(acc[2]) : "r"(quad.even), "r"(taps->even));
+    __asm__("smlatt %0, %1, %2, %0" : "+r"(acc[3]) : "r"(quad.odd), "r"(taps->odd));
 }
 
-Q_INLINE q_bytes q_load_bytes(const uint8_t *codes) { return q_load(codes); }
+Q_INLINE q_bytes q_load_bytes(const uint8_t *quantized) { return q_load(quantized); }
 
 Q_INLINE q_bytes q_max_bytes(q_bytes a, q_bytes b)
 {

@@ -1,4 +1,4 @@
-/* Rescales one sum in 64 bits: the path of every layer whose q_rescale is not `quick`. */
+/* Requantizes one accumulator in 64 bits: the path of every layer whose q_requantize is not `quick`. */
 #include "q_kernels.h"
 
 /* Exact for |sum| < 2^48 up to one rounding, as a direct conversion is, without its library routine. */
@@ -7,18 +7,19 @@ static float to_float(int64_t sum)
     return (float)(int32_t)(sum >> 24) * 16777216.0f + (float)(int32_t)(sum & 0xFFFFFF);
 }
 
-void q_finish(const q_rescale *rescale, int32_t channel, int64_t sum, void *output, int32_t index)
+void q_finish(const q_requantize *requantize, int32_t channel, int64_t sum, void *output, int32_t index)
 {
-    int64_t code;
-    if (rescale->type == Q_FLOAT) {
-        q_write_float(output, index, to_float(sum) * q_read_float(rescale->factors, channel));
+    int64_t value;
+    if (requantize->type == Q_FLOAT) {
+        q_write_float(output, index, to_float(sum) * q_read_float(requantize->factors, channel));
         return;
     }
 #if Q_FLOAT_RESCALING
-    code = q_round_float(q_clamp_float(to_float(sum) * q_read_float(rescale->factors, channel), -65536, 65536));
+    value = q_round_float(q_clamp_float(to_float(sum) * q_read_float(requantize->factors, channel), -65536, 65536));
 #else
-    code = (sum * ((const int32_t *)rescale->factors)[channel] + ((int64_t)1 << rescale->shift >> 1)) >> rescale->shift;
+    value = (sum * ((const int32_t *)requantize->factors)[channel] + ((int64_t)1 << requantize->shift >> 1))
+        >> requantize->shift;
 #endif
-    code += rescale->zero_point;
-    q_write(output, rescale->type, index, (int32_t)Q_MIN(Q_MAX(code, rescale->low), rescale->high));
+    value += requantize->zero_point;
+    q_write(output, requantize->type, index, (int32_t)Q_MIN(Q_MAX(value, requantize->low), requantize->high));
 }

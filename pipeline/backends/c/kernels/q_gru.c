@@ -64,10 +64,10 @@ static void step(const q_gru_layer *layer, const uint8_t *x, const uint8_t *stat
     }
 }
 
-static void centre(uint8_t *words, const void *codes, int32_t type, int32_t count)
+static void centre(uint8_t *words, const void *quantized, int32_t type, int32_t count)
 {
     int32_t i;
-    for (i = 0; i < count; ++i) q_write(words, Q_U16, i, q_read(codes, type, i) - (1 << (8 * type - 1)));
+    for (i = 0; i < count; ++i) q_write(words, Q_U16, i, q_read(quantized, type, i) - (1 << (8 * type - 1)));
 }
 
 void q_gru(const q_gru_layer *layer, const void *input, const void *initial, void *output, void *scratch)

@@ -92,14 +92,14 @@
 enum { Q_U8 = 1, Q_U16 = 2, Q_FLOAT = 4 };
 
 /* How sums become a tensor.
- *   fixed point:    clamp(zero_point + ((sum * 2^lift * factor + 2^(shift - 1)) >> shift), low, high)
+ *   fixed point:    clamp(zero_point + ((sum * 2^left_shift * factor + 2^(shift - 1)) >> shift), low, high)
  *   floating point: clamp(zero_point + round_half_even(sum * factor), low, high)
  *   to Q_FLOAT:     sum * factor */
 typedef struct {
     const void *factors; /* int32_t for fixed point, else float. */
-    int32_t type, shift, lift, zero_point, low, high;
-    int32_t quick; /* All codes have 8 bits, lifted sums fit 32 and shift is 33 to 50: vector code can do it. */
-} q_rescale;
+    int32_t type, shift, left_shift, zero_point, low, high;
+    int32_t quick; /* All values have 8 bits, shifted accumulators fit 32, shift is 33 to 50: vectors can do it. */
+} q_requantize;
 
 /* A window sliding over `images` images of height x width x channels. Padding and overhang are left out. */
 typedef struct {
@@ -117,10 +117,10 @@ typedef struct {
     int32_t taps;                  /* Depthwise: one input each. Otherwise: four neighbouring inputs each. */
     const int32_t *tap_offsets;    /* From a window's first byte in the band. */
     const void *weights;           /* Depthwise: [tap][channel]. Otherwise: [group][16 channels][tap][channel][4]. */
-    const void *bias;              /* With the zero point's share. int32_t where rescale.quick, else int64_t. */
+    const void *bias;              /* With the zero point's share. int32_t where requantize.quick, else int64_t. */
     int32_t large_weights;         /* Whether two neighbouring products can pass 16 bits. */
     int32_t paired_taps;           /* Whether every even tap and the next read eight neighbouring inputs. */
-    q_rescale rescale;
+    q_requantize requantize;
     const q_window *pool;          /* A max pool applied to each band, or NULL. Its windows share no rows. */
 } q_conv_layer;
 
@@ -143,7 +143,7 @@ typedef struct {
     q_window window;
     int32_t zero_point;
     const uint16_t *factor_indices; /* For each output pixel; NULL where all share one divisor. */
-    q_rescale rescale;
+    q_requantize requantize;
 } q_average_layer;
 
 void q_average_pool(const q_average_layer *layer, const void *input, void *output);
@@ -157,7 +157,7 @@ typedef struct {
 typedef struct {
     q_broadcast shape;
     int32_t product, a_type, a_zero, a_weight, b_type, b_zero, b_weight;
-    q_rescale rescale;
+    q_requantize requantize;
 } q_combine_layer;
 
 void q_combine(const q_combine_layer *layer, const void *a, const void *b, void *output);
@@ -167,12 +167,12 @@ void q_combine(const q_combine_layer *layer, const void *a, const void *b, void 
 typedef struct {
     int32_t type, pixels, channels, zero_point, offset, limit;
     const int32_t *bias, *slopes;
-    q_rescale rescale;
+    q_requantize requantize;
 } q_gate_layer;
 
 void q_gate(const q_gate_layer *layer, const void *input, void *output);
 
-/* A table for each channel, with an entry every 2^shift codes and straight lines between entries. */
+/* A table for each channel, with an entry every 2^shift steps and straight lines between entries. */
 typedef struct {
     int32_t type, out_type, pixels, channels, entries, shift;
     const void *tables;
@@ -188,11 +188,11 @@ typedef struct {
 
 void q_copy(const q_copy_layer *layer, const void *input, void *output);
 
-/* Between floats and codes. NaN becomes the lowest code. */
+/* Between floats and quantized values. NaN becomes the lowest. */
 typedef struct {
     int32_t type, count, zero_point;
     float scale;
-    int32_t coarse_low, coarse_high; /* q_split only: it writes each value's coarse code, then its residual's. */
+    int32_t coarse_low, coarse_high; /* q_split only: it writes each value's coarse part, then its residual's. */
     float gain;
 } q_convert_layer;
 
@@ -233,21 +233,21 @@ void q_float_reduce(const q_float_layer *layer, const void *input, void *output)
 void q_softmax(const q_float_layer *layer, const void *input, void *output);      /* Along each row. */
 
 /* Writes one sum of any size as element `index` of `output`, with factor number `channel`. */
-void q_finish(const q_rescale *rescale, int32_t channel, int64_t sum, void *output, int32_t index);
+void q_finish(const q_requantize *requantize, int32_t channel, int64_t sum, void *output, int32_t index);
 
-Q_INLINE int32_t q_read(const void *codes, int32_t type, int32_t index)
+Q_INLINE int32_t q_read(const void *quantized, int32_t type, int32_t index)
 {
     uint16_t wide;
-    if (type == Q_U8) return ((const uint8_t *)codes)[index];
-    memcpy(&wide, (const uint8_t *)codes + 2 * index, 2);
+    if (type == Q_U8) return ((const uint8_t *)quantized)[index];
+    memcpy(&wide, (const uint8_t *)quantized + 2 * index, 2);
     return wide;
 }
 
-Q_INLINE void q_write(void *codes, int32_t type, int32_t index, int32_t code)
+Q_INLINE void q_write(void *quantized, int32_t type, int32_t index, int32_t value)
 {
-    const uint16_t wide = (uint16_t)code;
-    if (type == Q_U8) ((uint8_t *)codes)[index] = (uint8_t)code;
-    else memcpy((uint8_t *)codes + 2 * index, &wide, 2);
+    const uint16_t wide = (uint16_t)value;
+    if (type == Q_U8) ((uint8_t *)quantized)[index] = (uint8_t)value;
+    else memcpy((uint8_t *)quantized + 2 * index, &wide, 2);
 }
 
 /* The arena has no declared type, so floats pass through memcpy, which compiles to a plain load or store. */

@@ -25,9 +25,9 @@ Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return vmulq_s32(a, b); }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return vminq_s32(vmaxq_s32(v, low), high); }
 Q_INLINE q_vec q_shift_left(q_vec v, int32_t bits) { return vshlq_s32(v, q_splat(bits)); }
 
-Q_INLINE q_vec q_widen(const uint8_t *codes)
+Q_INLINE q_vec q_widen(const uint8_t *quantized)
 {
-    return vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vld1_u8(codes)))));
+    return vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vld1_u8(quantized)))));
 }
 
 Q_INLINE q_real q_real_splat(float value) { return vdupq_n_f32(value); }
@@ -46,7 +46,7 @@ Q_INLINE void q_store_low_bytes(uint8_t *output, q_vec v)
     memcpy(output, &word, 4);
 }
 
-Q_INLINE q_bytes q_load_bytes(const uint8_t *codes) { return vld1_u8(codes); }
+Q_INLINE q_bytes q_load_bytes(const uint8_t *quantized) { return vld1_u8(quantized); }
 Q_INLINE q_bytes q_max_bytes(q_bytes a, q_bytes b) { return vmax_u8(a, b); }
 
 Q_INLINE void q_store_bytes(uint8_t *output, q_bytes bytes, int32_t count)
@@ -61,42 +61,42 @@ Q_INLINE q_weights q_load_weights(const int8_t *weights, int large) { return (vo
 
 Q_INLINE q_quad q_load_quad(const uint8_t *input, int large) { return (void)large, vreinterpret_s8_u8(vld1_u8(input)); }
 
-Q_INLINE q_vec q_dot(q_vec sums, q_quad input, q_weights weights, int large)
+Q_INLINE q_vec q_dot(q_vec acc, q_quad input, q_weights weights, int large)
 {
 #ifdef __ARM_FEATURE_DOTPROD
-    return (void)large, vdotq_lane_s32(sums, weights, input, 0);
+    return (void)large, vdotq_lane_s32(acc, weights, input, 0);
 #else
     const int8x16_t repeated = vreinterpretq_s8_s32(vdupq_lane_s32(vreinterpret_s32_s8(input), 0));
     const int16x8_t front = vmull_s8(vget_low_s8(weights), vget_low_s8(repeated));
-    return (void)large, q_add(sums, vpaddq_s32(vpaddlq_s16(front), vpaddlq_s16(vmull_high_s8(weights, repeated))));
+    return (void)large, q_add(acc, vpaddq_s32(vpaddlq_s16(front), vpaddlq_s16(vmull_high_s8(weights, repeated))));
 #endif
 }
 
-Q_INLINE q_scaler q_make_scaler(const q_rescale *rescale)
+Q_INLINE q_scaler q_make_scaler(const q_requantize *requantize)
 {
     q_scaler scaler;
-    scaler.shift = q_splat(31 - rescale->shift); /* The doubling multiply drops 31 bits. */
-    scaler.zero_point = vdupq_n_s16((int16_t)rescale->zero_point);
-    scaler.low = vdup_n_u8((uint8_t)rescale->low);
-    scaler.high = vdup_n_u8((uint8_t)rescale->high);
+    scaler.shift = q_splat(31 - requantize->shift); /* The doubling multiply drops 31 bits. */
+    scaler.zero_point = vdupq_n_s16((int16_t)requantize->zero_point);
+    scaler.low = vdup_n_u8((uint8_t)requantize->low);
+    scaler.high = vdup_n_u8((uint8_t)requantize->high);
     return scaler;
 }
 
-/* The zero point is added after narrowing, in q_store_codes, to eight codes at once. */
-Q_INLINE q_vec q_scale(q_vec sums, q_vec factors, const q_scaler *scaler)
+/* The zero point is added after narrowing, in q_store_quantized, to eight values at once. */
+Q_INLINE q_vec q_scale(q_vec acc, q_vec factors, const q_scaler *scaler)
 {
 #if Q_FLOAT_RESCALING
-    return (void)scaler, q_round(q_real_mul(q_to_real(sums), vreinterpretq_f32_s32(factors)));
+    return (void)scaler, q_round(q_real_mul(q_to_real(acc), vreinterpretq_f32_s32(factors)));
 #else
-    return vrshlq_s32(vqdmulhq_s32(sums, factors), scaler->shift);
+    return vrshlq_s32(vqdmulhq_s32(acc, factors), scaler->shift);
 #endif
 }
 
-Q_INLINE void q_store_codes(uint8_t *output, const q_vec *codes, int vectors, int32_t count, const q_scaler *scaler)
+Q_INLINE void q_store_quantized(uint8_t *output, const q_vec *quantized, int vectors, int32_t count, const q_scaler *scaler)
 {
     int j;
     Q_UNROLL for (j = 0; j < vectors; j += 2) {
-        const int16x8_t words = vqmovn_high_s32(vqmovn_s32(codes[j]), codes[Q_MIN(j + 1, vectors - 1)]);
+        const int16x8_t words = vqmovn_high_s32(vqmovn_s32(quantized[j]), quantized[Q_MIN(j + 1, vectors - 1)]);
         const q_bytes bytes = vqmovun_s16(vqaddq_s16(words, scaler->zero_point));
         q_store_bytes(output + 4 * j, vmin_u8(vmax_u8(bytes, scaler->low), scaler->high), count - 4 * j);
     }
@@ -113,14 +113,14 @@ Q_INLINE void q_load_span(q_vec *vectors, const void *values, q_repeat repeat)
 
 Q_INLINE q_taps q_load_taps(const int8_t *weights, q_repeat repeat) { return (void)repeat, vmovl_s8(vld1_s8(weights)); }
 
-Q_INLINE void q_add_span(q_vec *sums, const uint8_t *input, const q_taps *taps)
+Q_INLINE void q_add_span(q_vec *acc, const uint8_t *input, const q_taps *taps)
 {
     const int16x8_t words = vmovl_s8(vreinterpret_s8_u8(vld1_u8(input)));
-    sums[0] = vmlal_s16(sums[0], vget_low_s16(words), vget_low_s16(*taps));
-    sums[1] = vmlal_high_s16(sums[1], words, *taps);
+    acc[0] = vmlal_s16(acc[0], vget_low_s16(words), vget_low_s16(*taps));
+    acc[1] = vmlal_high_s16(acc[1], words, *taps);
 }
 
-Q_INLINE void q_store_span(uint8_t *output, const q_vec *codes, int32_t count, const q_scaler *scaler)
+Q_INLINE void q_store_span(uint8_t *output, const q_vec *quantized, int32_t count, const q_scaler *scaler)
 {
-    q_store_codes(output, codes, 2, count, scaler);
+    q_store_quantized(output, quantized, 2, count, scaler);
 }

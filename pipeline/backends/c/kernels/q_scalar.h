@@ -12,7 +12,7 @@ typedef struct { int32_t offset, shift, low, high; } q_scaler;
 
 Q_INLINE q_vec q_splat(int32_t value) { return value; }
 Q_INLINE void q_store(int32_t *values, q_vec v) { *values = v; }
-Q_INLINE q_vec q_widen(const uint8_t *codes) { return *codes; }
+Q_INLINE q_vec q_widen(const uint8_t *quantized) { return *quantized; }
 Q_INLINE q_vec q_add(q_vec a, q_vec b) { return a + b; }
 Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return a * b; }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return Q_MIN(Q_MAX(v, low), high); }
@@ -57,20 +57,20 @@ Q_INLINE q_weights q_load_weights(const int8_t *weights, int large)
     return (void)large, quad;
 }
 
-Q_INLINE q_vec q_dot(q_vec sums, q_quad input, q_weights weights, int large)
+Q_INLINE q_vec q_dot(q_vec acc, q_quad input, q_weights weights, int large)
 {
     int i;
-    Q_UNROLL for (i = 0; i < 4; ++i) sums += input.at[i] * weights.at[i];
-    return (void)large, sums;
+    Q_UNROLL for (i = 0; i < 4; ++i) acc += input.at[i] * weights.at[i];
+    return (void)large, acc;
 }
 
-Q_INLINE void q_add_span(q_vec *sums, const uint8_t *input, const q_taps *taps)
+Q_INLINE void q_add_span(q_vec *acc, const uint8_t *input, const q_taps *taps)
 {
     int i;
-    Q_UNROLL for (i = 0; i < 4; ++i) sums[i] += input[i] * taps->at[i];
+    Q_UNROLL for (i = 0; i < 4; ++i) acc[i] += input[i] * taps->at[i];
 }
 
-Q_INLINE q_bytes q_load_bytes(const uint8_t *codes) { return q_load_quad(codes, 0); }
+Q_INLINE q_bytes q_load_bytes(const uint8_t *quantized) { return q_load_quad(quantized, 0); }
 
 Q_INLINE q_bytes q_max_bytes(q_bytes a, q_bytes b)
 {
@@ -86,31 +86,31 @@ Q_INLINE void q_store_bytes(uint8_t *output, q_bytes bytes, int32_t count)
 }
 #endif
 
-Q_INLINE q_scaler q_make_scaler(const q_rescale *rescale)
+Q_INLINE q_scaler q_make_scaler(const q_requantize *requantize)
 {
     q_scaler scaler;
-    scaler.shift = Q_FLOAT_RESCALING ? 0 : rescale->shift - 32;
-    scaler.offset = (rescale->zero_point << scaler.shift) + (1 << scaler.shift >> 1);
-    scaler.low = rescale->low;
-    scaler.high = rescale->high;
+    scaler.shift = Q_FLOAT_RESCALING ? 0 : requantize->shift - 32;
+    scaler.offset = (requantize->zero_point << scaler.shift) + (1 << scaler.shift >> 1);
+    scaler.low = requantize->low;
+    scaler.high = requantize->high;
     return scaler;
 }
 
 /* Dropping the product's low word first changes nothing, since the rounding bit lies above it. */
-Q_INLINE q_vec q_scale(q_vec sums, q_vec factors, const q_scaler *scaler)
+Q_INLINE q_vec q_scale(q_vec acc, q_vec factors, const q_scaler *scaler)
 {
 #if Q_FLOAT_RESCALING
-    return q_round(q_real_clamp((float)sums * q_read_float(&factors, 0), -256, 256)) + scaler->offset;
+    return q_round(q_real_clamp((float)acc * q_read_float(&factors, 0), -256, 256)) + scaler->offset;
 #else
-    return ((int32_t)(((int64_t)sums * factors) >> 32) + scaler->offset) >> scaler->shift;
+    return ((int32_t)(((int64_t)acc * factors) >> 32) + scaler->offset) >> scaler->shift;
 #endif
 }
 
-Q_INLINE void q_store_codes(uint8_t *output, const q_vec *codes, int vectors, int32_t count, const q_scaler *scaler)
+Q_INLINE void q_store_quantized(uint8_t *output, const q_vec *quantized, int vectors, int32_t count, const q_scaler *scaler)
 {
     int j;
     Q_UNROLL for (j = 0; j < vectors; ++j) {
-        if (j == 0 || j < count) output[j] = (uint8_t)q_clamp(codes[j], scaler->low, scaler->high);
+        if (j == 0 || j < count) output[j] = (uint8_t)q_clamp(quantized[j], scaler->low, scaler->high);
     }
 }
 
@@ -124,7 +124,7 @@ Q_INLINE void q_load_span(q_vec *vectors, const void *values, q_repeat repeat)
     Q_UNROLL for (j = 0; j < 4; ++j) vectors[j] = q_load((const uint8_t *)values + 4 * j);
 }
 
-Q_INLINE void q_store_span(uint8_t *output, const q_vec *codes, int32_t count, const q_scaler *scaler)
+Q_INLINE void q_store_span(uint8_t *output, const q_vec *quantized, int32_t count, const q_scaler *scaler)
 {
-    q_store_codes(output, codes, 4, count, scaler);
+    q_store_quantized(output, quantized, 4, count, scaler);
 }

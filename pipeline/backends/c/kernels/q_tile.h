@@ -57,7 +57,7 @@ Q_INLINE q_strip q_make_strip(const q_conv_layer *layer, int32_t group, int32_t 
 }
 
 /* `pixels`, `vectors` and `large` must be constants. */
-Q_INLINE void q_add_products(q_vec sums[][Q_TILE_VECTORS], const q_conv_layer *layer, const q_strip *strip,
+Q_INLINE void q_add_products(q_vec acc[][Q_TILE_VECTORS], const q_conv_layer *layer, const q_strip *strip,
                              const uint8_t *const *windows, int pixels, int vectors, int large)
 {
     const int32_t *offset = layer->tap_offsets, *const end = offset + layer->taps;
@@ -70,12 +70,12 @@ Q_INLINE void q_add_products(q_vec sums[][Q_TILE_VECTORS], const q_conv_layer *l
         Q_UNROLL for (j = 0; j < vectors; ++j) weights[j] = q_load_weights(packed + j * vector_step, large);
         Q_UNROLL for (p = 0; p < pixels; ++p) {
             const q_quad input = q_load_quad(windows[p] + at, large);
-            Q_UNROLL for (j = 0; j < vectors; ++j) sums[p][j] = q_dot(sums[p][j], input, weights[j], large);
+            Q_UNROLL for (j = 0; j < vectors; ++j) acc[p][j] = q_dot(acc[p][j], input, weights[j], large);
         }
         packed += tap_step;
     } while (++offset != end);
     Q_UNROLL for (p = 0; p < pixels; ++p) {
-        Q_UNROLL for (j = 0; j < vectors; ++j) sums[p][j] = q_settle(sums[p][j]);
+        Q_UNROLL for (j = 0; j < vectors; ++j) acc[p][j] = q_settle(acc[p][j]);
     }
 }
 

@@ -2,8 +2,8 @@
  *
  * q_vec, q_real      Q_LANES 32-bit integers, or floats.
  * q_dot              adds four inputs (q_quad) times four weights (q_weights) to each lane.
- * q_scale            applies a q_rescale whose `quick` is set, short of the clamp.
- * q_store_codes      clamps up to four vectors and stores their first `count` bytes.
+ * q_scale            applies a q_requantize whose `quick` is set, short of the clamp.
+ * q_store_quantized  clamps up to four vectors and stores their first `count` bytes.
  * spans              Q_SPAN neighbouring bytes, whose sums fill Q_SPAN_VECTORS vectors in an order that suits the
  *                    instruction set. A q_repeat makes a span cycle through fewer channels than it has bytes.
  * Q_TILE_*           how many vectors of channels, by how many pixels, the registers hold. */
@@ -35,15 +35,15 @@ Q_INLINE q_vec q_settle(q_vec sum)
     return sum;
 }
 
-Q_INLINE void q_store_vector(uint8_t *output, q_vec codes, int32_t count, const q_scaler *scaler)
+Q_INLINE void q_store_vector(uint8_t *output, q_vec quantized, int32_t count, const q_scaler *scaler)
 {
-    q_store_codes(output, &codes, 1, count, scaler);
+    q_store_quantized(output, &quantized, 1, count, scaler);
 }
 
-Q_INLINE q_vec q_load_factor(const q_rescale *rescale, int32_t index)
+Q_INLINE q_vec q_load_factor(const q_requantize *requantize, int32_t index)
 {
     int32_t bits;
-    memcpy(&bits, (const uint8_t *)rescale->factors + 4 * index, 4);
+    memcpy(&bits, (const uint8_t *)requantize->factors + 4 * index, 4);
     return q_splat(bits);
 }
 

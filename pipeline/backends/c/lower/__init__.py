@@ -106,10 +106,10 @@ class _Lowering:
         encoding = self.plan.activations.get(name)
         if not (self.plan.integer_io and encoding):
             return self.builder.real(self.symbols[name])
-        codes = encoded(self.builder, self.symbols[name], unsigned(encoding))
+        quantized = encoded(self.builder, self.symbols[name], unsigned(encoding))
         if encoding.limits[0] == 0:
-            return codes
-        return self.builder.emit(ops.FlipSign((codes,), self.builder.new(codes.shape, encoding)))
+            return quantized
+        return self.builder.emit(ops.FlipSign((quantized,), self.builder.new(quantized.shape, encoding)))
 
     def _state(self, name: str, source: str, before: Tensor) -> State:
         self.builder.name, symbol = source, self.symbols[source]

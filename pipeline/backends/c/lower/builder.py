@@ -189,7 +189,7 @@ def is_integer(symbol: Symbol | None) -> bool:
 
 
 def unsigned(encoding: Encoding) -> Encoding:
-    """The same values in unsigned codes, which are all that the kernels know."""
+    """The same values in unsigned integers, which are all that the kernels know."""
     return replace(encoding, dtype=f"uint{encoding.bits}", zero_point=encoding.zero_point - encoding.limits[0])
 
 

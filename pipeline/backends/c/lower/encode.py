@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower.builder import Accumulator, Builder, Chain, Symbol
 from pipeline.backends.c.program import Tensor
-from pipeline.backends.c.rescaling import requantize_to
+from pipeline.backends.c.requantization import requantize_to
 from pipeline.qgraph.encoding import Encoding
 from pipeline.qgraph.plan import NO_CLAMP, Clamp
 from pipeline.recipe.spec import Array
@@ -16,10 +16,10 @@ from pipeline.recipe.spec import Array
 _LINE_ONE = 2**12
 _SWISH_ONE = 2**23
 _FIT_TOLERANCE = {8: 0.02, 16: 0.5}
-"""In output codes: how far a line or hard-swish may lie from the chain."""
+"""In output steps: how far a line or hard-swish may lie from the chain."""
 _SAFELY_ROUNDED = 0.49999
 _TABLE_TOLERANCE = {8: 1, 16: 8}
-"""In output codes: how far interpolation may lie from the rounded chain."""
+"""In output steps: how far interpolation may lie from the rounded chain."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ def _encode_chain(builder: Builder, chain: Chain, encoding: Encoding) -> Tensor:
                 if chain.axis is None and np.abs(_rounding_errors(fit, x, exact, encoding)).max() > _SAFELY_ROUNDED:
                     continue  # One table is small, and settles ties as ONNX does.
             bounds = np.abs(fit.bias.ravel()) + root.reach * fit.limit
-            rescale = requantize_to(
+            requantize = requantize_to(
                 output, fit.steps.ravel(), bounds, fit.clamp, builder.mode, from_bytes=root.itemsize == 1
             )
             bias, slopes = fit.bias.ravel().astype(np.int32), fit.slopes.ravel().astype(np.int32)
-            return builder.emit(ops.Gate((root,), output, chain.axis, bias, slopes, fit.offset, fit.limit, rescale))
-    tables, shift = _tabulate(lambda codes: _evaluate(chain, codes - root.zero_point), root.itemsize, encoding)
+            return builder.emit(ops.Gate((root,), output, chain.axis, bias, slopes, fit.offset, fit.limit, requantize))
+    tables, shift = _tabulate(lambda quantized: _evaluate(chain, quantized - root.zero_point), root.itemsize, encoding)
     return builder.emit(ops.Table((root,), output, chain.axis, tables, shift))
 
 
@@ -109,21 +109,21 @@ def _is_faithful(fit: _Fit, x: Array, exact: Array, encoding: Encoding) -> bool:
 
 
 def _rounding_errors(fit: _Fit, x: Array, exact: Array, encoding: Encoding) -> Array:
-    """In codes, from the chain's rounded values to the fit's unrounded ones."""
+    """In steps, from the chain's rounded values to the fit's unrounded ones."""
     fitted = np.clip(np.clip(fit.sums(x) * fit.steps, *fit.clamp), *encoding.range)
-    errors: Array = fitted / encoding.scale + encoding.zero_point - _codes(exact, encoding)
+    errors: Array = fitted / encoding.scale + encoding.zero_point - _quantize(exact, encoding)
     return errors
 
 
-def _codes(real: Array, encoding: Encoding) -> Array:
+def _quantize(real: Array, encoding: Encoding) -> Array:
     with np.errstate(over="ignore"):
         return encoding.quantize(real.astype(np.float32)).astype(np.int32)
 
 
 def _nudged(fit: _Fit, x: Array, exact: Array, encoding: Encoding) -> _Fit:
-    """Moves each channel's bias to where every code rounds as a table's would, if there is such a place.
+    """Moves each channel's bias to where every value rounds as a table's would, if there is such a place.
 
-    One code that rounds the other way sends a deep network's later roundings astray from the ONNX export's.
+    One value that rounds the other way sends a deep network's later roundings astray from the ONNX export's.
     """
     errors, worth = _rounding_errors(fit, x, exact, encoding), fit.steps / encoding.scale
     middle = (errors.max(axis=1, keepdims=True) + errors.min(axis=1, keepdims=True)) / 2
@@ -133,15 +133,15 @@ def _nudged(fit: _Fit, x: Array, exact: Array, encoding: Encoding) -> _Fit:
 
 
 def _tabulate(evaluate: Callable[[Array], Array], itemsize: int, encoding: Encoding) -> tuple[Array, int]:
-    """Every code of an 8-bit input; for a 16-bit one, the coarsest table that interpolates within the tolerance."""
+    """Every value of an 8-bit input; for a 16-bit one, the coarsest table that interpolates within the tolerance."""
     count = 256**itemsize
     real = evaluate(np.arange(count + 1, dtype=np.float64)[None])
-    exact = _codes(real, encoding)
-    codes = np.arange(count)
+    exact = _quantize(real, encoding)
+    quantized = np.arange(count)
     for shift in range(8 if itemsize == 2 else 0, 0, -1):
         table = exact[:, :: 2**shift]
-        left, right = table[:, codes >> shift], table[:, (codes >> shift) + 1]
-        between = left + (((right - left) * (codes % 2**shift) + 2 ** (shift - 1)) >> shift)
+        left, right = table[:, quantized >> shift], table[:, (quantized >> shift) + 1]
+        between = left + (((right - left) * (quantized % 2**shift) + 2 ** (shift - 1)) >> shift)
         if np.abs(between - exact[:, :count]).max() <= _TABLE_TOLERANCE[encoding.bits]:
             return table.astype(encoding.dtype), shift
     return exact[:, :count].astype(encoding.dtype), 0

@@ -10,7 +10,7 @@ from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import windows
 from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, index_of
 from pipeline.backends.c.program import Pair, Sizes, Tensor, Window
-from pipeline.backends.c.rescaling import fit_to_shifts, requantize_to
+from pipeline.backends.c.requantization import fit_to_shifts, requantize_to
 from pipeline.ops.base import UnsupportedError
 from pipeline.qgraph.encoding import Encoding, Weights
 from pipeline.qgraph.plan import Clamp
@@ -136,7 +136,7 @@ def _finisher(
         bias = np.rint(filters.bias * ratios).astype(np.int64)
         bounds = np.abs(bias) + image.reach * np.abs(weights.astype(np.int16)).sum(axis=(1, 2, 3), dtype=np.int64)
         steps = filters.steps / ratios
-        rescale = requantize_to(output, steps, bounds, clamp, builder.mode, from_bytes=image.itemsize == 1)
-        return builder.emit(ops.Conv((image,), output, window, filters.groups, weights, bias, rescale))
+        requantize = requantize_to(output, steps, bounds, clamp, builder.mode, from_bytes=image.itemsize == 1)
+        return builder.emit(ops.Conv((image,), output, window, filters.groups, weights, bias, requantize))
 
     return finish

@@ -10,7 +10,7 @@ from pipeline.backends.c.lower.builder import Accumulator, Builder, Chain, Node,
 from pipeline.backends.c.lower.encode import chain_from
 from pipeline.backends.c.lower.real import Real
 from pipeline.backends.c.program import Tensor
-from pipeline.backends.c.rescaling import requantize_to
+from pipeline.backends.c.requantization import requantize_to
 from pipeline.ops.pointwise import Operand
 from pipeline.ops.table import OPERATORS
 from pipeline.qgraph.encoding import Encoding
@@ -20,7 +20,7 @@ from pipeline.recipe.spec import Array
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu")
 """Tabulated in float32, so that ties fall as they do in ONNX. In float32, NumPy's other functions vary by CPU."""
 _LARGEST_WEIGHT = 2**22
-"""Two 8-bit codes times this stay within 31 bits. Coarser weights would round some sums otherwise than ONNX."""
+"""Two 8-bit values times this stay within 31 bits. Coarser weights would round some sums otherwise than ONNX."""
 
 
 def pointwise(builder: Builder, node: Node) -> Symbol:
@@ -94,8 +94,10 @@ def _combined(builder: Builder, node: Node) -> Accumulator | None:
 
     def finish(encoding: Encoding | None, clamp: Clamp) -> Tensor:
         output, from_bytes = builder.new(a.shape, encoding), a.itemsize == b.itemsize == 1
-        rescale = requantize_to(output, np.array([step]), np.array([bound]), clamp, builder.mode, from_bytes=from_bytes)
-        return builder.emit(ops.Combine((a, b), output, weights, rescale))
+        requantize = requantize_to(
+            output, np.array([step]), np.array([bound]), clamp, builder.mode, from_bytes=from_bytes
+        )
+        return builder.emit(ops.Combine((a, b), output, weights, requantize))
 
     return Accumulator(a.shape, finish)
 

@@ -9,7 +9,7 @@ from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import windows
 from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, index_of, is_integer
 from pipeline.backends.c.program import Pair, Sizes, Tensor, Window
-from pipeline.backends.c.rescaling import requantize_to
+from pipeline.backends.c.requantization import requantize_to
 from pipeline.ops.base import UnsupportedError
 from pipeline.qgraph.encoding import Encoding
 from pipeline.qgraph.plan import Clamp
@@ -104,14 +104,14 @@ def _count_taps(window: Window, size: Pair, start: Pair, end: Pair) -> Array:
 
 def _window_sums(builder: Builder, image: Tensor, window: Window, divisors: Array, shape: Sizes) -> Accumulator:
     distinct, indices = np.unique(divisors, return_inverse=True)
-    # The kernel adds raw codes to the zero point's share, so the bound is on whole codes.
+    # The kernel adds raw values to the zero point's share, so the bound is on whole values.
     bounds = np.full(len(distinct), 256**image.itemsize * prod(window.kernel))
 
     def finish(encoding: Encoding | None, clamp: Clamp) -> Tensor:
         output = builder.new((*image.shape[:2], *divisors.shape), encoding)
         steps = image.scale / distinct
-        rescale = requantize_to(output, steps, bounds, clamp, builder.mode, from_bytes=image.itemsize == 1)
-        pooled = ops.AveragePool((image,), output, window, indices.reshape(divisors.shape), rescale)
+        requantize = requantize_to(output, steps, bounds, clamp, builder.mode, from_bytes=image.itemsize == 1)
+        pooled = ops.AveragePool((image,), output, window, indices.reshape(divisors.shape), requantize)
         return builder.reshape(builder.emit(pooled), shape)
 
     return Accumulator(shape, finish)

@@ -9,7 +9,7 @@ from pipeline.backends.c.lower.builder import Builder, Node, Symbol
 from pipeline.backends.c.lower.encode import encoded
 from pipeline.backends.c.lower.layers import weights_of
 from pipeline.backends.c.program import Projection, Tensor
-from pipeline.backends.c.rescaling import fixed_point
+from pipeline.backends.c.requantization import fixed_point
 from pipeline.ops.base import UnsupportedError
 from pipeline.qgraph.encoding import Weights
 from pipeline.recipe.spec import Array

@@ -120,14 +120,14 @@ class Schedule:
         )
 
 
-def rescale_fields(rescale: Requantize, output: Tensor) -> Fields:
+def requantize_fields(requantize: Requantize, output: Tensor) -> Fields:
     return {
-        "factors": Data(rescale.factors),
+        "factors": Data(requantize.factors),
         "type": output.itemsize,
-        "shift": rescale.shift + rescale.lift,
-        "lift": rescale.lift,
+        "shift": requantize.shift + requantize.left_shift,
+        "left_shift": requantize.left_shift,
         "zero_point": output.zero_point,
-        "low": rescale.low,
-        "high": rescale.high,
-        "quick": int(rescale.quick),
+        "low": requantize.low,
+        "high": requantize.high,
+        "quick": int(requantize.quick),
     }

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.program import Op, Projection, Tensor
-from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct, rescale_fields
+from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct, requantize_fields
 from pipeline.backends.c.schedule.views import Buffer, Kind, Pointer, channels_last, find_loops, laid_out, with_last
 from pipeline.recipe.spec import Array
 
@@ -22,9 +22,9 @@ def _unary(schedule: Schedule, op: Op, kernel: str, layer: Struct, pattern: Arra
     schedule.add_elementwise(kernel, layer, [(x, source)], op.output, pattern)
 
 
-def _conversion(op: Op, codes: Tensor, **more: float) -> Struct:
-    fields = {"type": codes.itemsize, "count": op.inputs[0].size, "zero_point": codes.zero_point}
-    return Struct("q_convert_layer", {**fields, "scale": codes.scale, **more})
+def _conversion(op: Op, quantized: Tensor, **more: float) -> Struct:
+    fields = {"type": quantized.itemsize, "count": op.inputs[0].size, "zero_point": quantized.zero_point}
+    return Struct("q_convert_layer", {**fields, "scale": quantized.scale, **more})
 
 
 def quantize(schedule: Schedule, op: ops.Quantize) -> None:
@@ -37,7 +37,7 @@ def split(schedule: Schedule, op: ops.Split) -> None:
 
 
 def dequantize(schedule: Schedule, op: ops.Dequantize) -> None:
-    # Any reordering for the caller is done first, on the narrower codes.
+    # Any reordering for the caller is done first, on the narrower integers.
     layer = _conversion(op, op.inputs[0])
     _unary(schedule, op, "q_dequantize", layer, laid_out(op.output.shape))
 
@@ -64,7 +64,10 @@ def gate(schedule: Schedule, op: ops.Gate) -> None:
         "limit": op.limit,
         "bias": Data(np.tile(op.bias, repeats)),
         "slopes": Data(np.tile(op.slopes, repeats)),
-        "rescale": {**rescale_fields(op.rescale, op.output), "factors": Data(np.tile(op.rescale.factors, repeats))},
+        "requantize": {
+            **requantize_fields(op.requantize, op.output),
+            "factors": Data(np.tile(op.requantize.factors, repeats)),
+        },
     }
     _unary(schedule, op, "q_gate", Struct("q_gate_layer", fields), pattern)
 
@@ -97,7 +100,7 @@ def combine(schedule: Schedule, op: ops.Combine) -> None:
     sides = {"product": int(op.weights is None)}
     for side, tensor, weight in zip("ab", op.inputs, op.weights or (1, 1), strict=True):
         sides |= {f"{side}_type": tensor.itemsize, f"{side}_zero": tensor.zero_point, f"{side}_weight": weight}
-    fields: Fields = {"shape": shape, **sides, "rescale": rescale_fields(op.rescale, op.output)}
+    fields: Fields = {"shape": shape, **sides, "requantize": requantize_fields(op.requantize, op.output)}
     schedule.add_elementwise("q_combine", Struct("q_combine_layer", fields), operands, op.output, pattern)
 
 
@@ -153,7 +156,7 @@ def gru(schedule: Schedule, op: ops.Gru) -> None:
 
 
 def _projection_fields(projection: Projection, x: Tensor) -> Fields:
-    """The kernel centres codes on the middle of their range; the offsets move them on to the zero point."""
+    """The kernel centres values on the middle of their range; the offsets move them on to the zero point."""
     offsets = (256**x.itemsize // 2 - x.zero_point) * projection.weights.sum(axis=1, dtype=np.int64)
     return {
         "weights": Data(projection.weights, is_weights=True),

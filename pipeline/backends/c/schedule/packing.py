@@ -53,10 +53,10 @@ def _cover_with_quads(offsets: Array) -> Array:
     return np.array(starts, np.int32)
 
 
-def bias_for_raw_codes(op: Conv) -> Data:
-    """Kernels multiply codes as they are, or on NEON less 128 in each byte; the bias takes out the difference."""
+def bias_for_raw_values(op: Conv) -> Data:
+    """Kernels multiply values as they are, or on NEON less 128 in each byte; the bias takes out the difference."""
     x, totals = op.inputs[0], op.weights.sum(axis=(1, 2, 3), dtype=np.int64)
-    dtype = np.int32 if op.rescale.quick else np.int64
+    dtype = np.int32 if op.requantize.quick else np.int64
     flip = 0x80 if x.itemsize == 1 else 0x8080
     plain, flipped = ((op.bias + (shift - x.zero_point) * totals).astype(dtype) for shift in (0, flip))
     return Data(plain, is_weights=True, if_flipped=flipped)

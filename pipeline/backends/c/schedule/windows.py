@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 
 from pipeline.backends.c.program import AveragePool, Conv, MaxPool, Tensor
-from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct, rescale_fields
-from pipeline.backends.c.schedule.packing import bias_for_raw_codes, is_depthwise, pack
+from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct, requantize_fields
+from pipeline.backends.c.schedule.packing import bias_for_raw_values, is_depthwise, pack
 from pipeline.backends.c.schedule.views import Buffer, Kind, Pointer, channels_last
 from pipeline.recipe.spec import Array
 
@@ -120,10 +120,10 @@ def conv(schedule: Schedule, op: Conv, pool: MaxPool | None = None) -> None:
         "taps": len(packed.tap_offsets),
         "tap_offsets": Data(packed.tap_offsets),
         "weights": Data(packed.weights, is_weights=True),
-        "bias": bias_for_raw_codes(op),
+        "bias": bias_for_raw_values(op),
         "large_weights": int(packed.large),
         "paired_taps": int(np.array_equal(packed.tap_offsets[::2] + 4, packed.tap_offsets[1::2])),
-        "rescale": rescale_fields(op.rescale, op.output),
+        "requantize": requantize_fields(op.requantize, op.output),
         "pool": Struct("q_window", {**_window_fields(pool), "images": 1}) if pool else None,
     }
     call = Call(
@@ -133,7 +133,7 @@ def conv(schedule: Schedule, op: Conv, pool: MaxPool | None = None) -> None:
         (source,),
         schedule.produce(bands.result, channels_last(bands.result.shape)),
         scratch=Buffer(op.output.name, Kind.SCRATCH, bands.scratch_bytes(rows)),
-        band_kernel=("q_depthwise" if is_depthwise(op) else "q_dense") + ("" if op.rescale.quick else "_wide"),
+        band_kernel=("q_depthwise" if is_depthwise(op) else "q_dense") + ("" if op.requantize.quick else "_wide"),
         may_overwrite=(source,) if bands.can_overwrite_input(rows) else (),
         macs=op.output.size * prod(op.weights.shape[1:]),
     )
@@ -160,7 +160,7 @@ def average_pool(schedule: Schedule, op: AveragePool) -> None:
         "window": _window_fields(op),
         "zero_point": op.inputs[0].zero_point,
         "factor_indices": Data(op.factor_indices.astype(np.uint16)) if op.factor_indices.any() else None,
-        "rescale": rescale_fields(op.rescale, op.output),
+        "requantize": requantize_fields(op.requantize, op.output),
     }
     _add_pool(schedule, op, "q_average_pool", Struct("q_average_layer", fields))
 

@@ -26,7 +26,7 @@ def requantize_to(
     """
     if output.encoding is None:
         return Requantize(steps.astype(np.float32))
-    low, high = (int(code) for code in output.encoding.quantize(np.array(clamp, np.float32)))
+    low, high = (int(end) for end in output.encoding.quantize(np.array(clamp, np.float32)))
     # From here on, every sum but zero saturates.
     saturating = 2.0 * 256**output.itemsize
     factors = np.clip(steps / output.scale, -saturating, saturating)
@@ -35,9 +35,9 @@ def requantize_to(
         return Requantize(factors.astype(np.float32), 0, low, high, bool(narrow))
     multipliers, shift = fixed_point(factors, bounds, 15 if mode is Rescaling.FIXED_POINT16 else 31)
     spare = min(31 - int(np.abs(multipliers).max()).bit_length(), max(_VECTOR_SHIFT - shift, 0))
-    lift = max(_VECTOR_SHIFT - shift - spare, 0)
-    if narrow and int(bounds.max()) << lift < 2**31:
-        return Requantize(multipliers << spare, shift + spare, low, high, True, lift)
+    left_shift = max(_VECTOR_SHIFT - shift - spare, 0)
+    if narrow and int(bounds.max()) << left_shift < 2**31:
+        return Requantize(multipliers << spare, shift + spare, low, high, True, left_shift)
     return Requantize(multipliers, shift, low, high)
 
 
