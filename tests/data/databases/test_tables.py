@@ -108,7 +108,7 @@ def test_an_empty_last_cell_is_an_unlabelled_line(tmp_path, header, lines, mark)
     found = {
         item.label: np.ravel(row).tolist() for item, row in zip(stimuli.items(Split.TEST), loaded(stimuli), strict=True)
     }
-    assert found == {1: [5, 6], None: [1, 2]}
+    assert found == {1: [5, 6], -1: [1, 2]}
 
 
 def test_measurements_are_no_labels(tmp_path, caplog):
