@@ -2,9 +2,7 @@
 
 import base64
 import io
-import struct
 import wave
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,14 +100,10 @@ def _colours(values: Array) -> Array:
 
 
 def _png(rgb: Array) -> str:
-    """Written here because importing an image library would take longer than the rest of the page."""
+    from PIL import Image
 
-    def chunk(body: bytes) -> bytes:
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = struct.pack(">IIBBBBB", rgb.shape[1], rgb.shape[0], 8, 2, 0, 0, 0)
-    pixels = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rgb))
-    return _uri("image/png", b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + header) + chunk(b"IDAT" + pixels) + chunk(b"IEND"))
+    Image.fromarray(rgb).save(stream := io.BytesIO(), "PNG")
+    return _uri("image/png", stream.getvalue())
 
 
 def _uri(kind: str, content: bytes) -> str:
