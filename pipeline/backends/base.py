@@ -14,6 +14,7 @@ from pipeline.quant.settings import Override, Quantization
 from pipeline.recipe.sections.registry import Role, Section
 from pipeline.recipe.spec import Spec
 from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.session import CPU, ExecutionProvider
 from pipeline.support.errors import SectionError
 
 
@@ -77,11 +78,13 @@ class Exporter(Section):
         """Fill the empty `folder`. The bytes depend on the arguments' content alone, on any CPU."""
         raise NotImplementedError
 
-    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
+    def load(
+        self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
+    ) -> Runner | None:
         """The written export, run as its user would, or None where nothing here can run it.
 
         The runner takes and returns floats, and also returns those `probes` that it can reach.
-        Build products go in `scratch`, never in `folder`.
+        `on` is for an export that ONNX Runtime runs. Build products go in `scratch`, never in `folder`.
         """
         return None
 

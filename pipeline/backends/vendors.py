@@ -18,6 +18,7 @@ from pipeline.qgraph.plan import SPLIT_INPUT, Plan
 from pipeline.quant.settings import Override, Precision, Profile, Quantization
 from pipeline.recipe.sections.registry import section
 from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.session import CPU, ExecutionProvider
 from pipeline.support.errors import ModelError, SectionError
 
 Layout: TypeAlias = Literal["Source", "ChannelsLast"]
@@ -94,7 +95,9 @@ class SnpeExport(HandOff):
         if context.examples:
             snpe.write_inputs([_arrange(each, self.layout) for each in _examples(plan, context)], folder)
 
-    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
+    def load(
+        self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
+    ) -> Runner | None:
         from pipeline.backends import snpe
 
         return snpe.load(folder, probes)
@@ -125,7 +128,9 @@ class TensorRtExport(HandOff):
 
         tensorrt.write(plan, folder, self.header)
 
-    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
+    def load(
+        self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
+    ) -> Runner | None:
         from pipeline.backends import tensorrt
 
         return tensorrt.load(folder, probes)
@@ -162,7 +167,9 @@ class NcnnExport(HandOff):
 
         write(plan, folder)
 
-    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
+    def load(
+        self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
+    ) -> Runner | None:
         from pipeline.backends.ncnn.runner import NcnnRunner
 
         return NcnnRunner(folder) if find_spec("ncnn") else None
@@ -196,7 +203,9 @@ class NnpkgExport(HandOff):
         nnpkg.write_tensors(_arrange(session.call(feeds), self.layout), case / "expected.h5")
         nnpkg.write_calibration_set([_arrange(each, self.layout) for each in examples], folder / "calibration.h5")
 
-    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
+    def load(
+        self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
+    ) -> Runner | None:
         from pipeline.backends.float_model import ReadBack
 
         return ReadBack(folder / "model.onnx", probes, optimize=False)

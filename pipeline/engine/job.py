@@ -71,7 +71,7 @@ class Job:
         return self._inferences(self.scored)
 
     def session(self, model: onnx.ModelProto) -> Session:
-        return Session(model, self.checked.network.probes)
+        return Session(model, self.checked.network.probes, on=self.scheduler.execution_provider)
 
     def float_outputs(self, samples: SampleSet, batch: range, feeds: Sequence[Tensors]) -> list[Tensors]:
         key = self.scheduler.key("float-outputs", self.network_key, samples.key_of(batch))

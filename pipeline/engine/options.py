@@ -1,4 +1,4 @@
-"""How a run is carried out. Nothing here changes an export's bytes."""
+"""How a run is carried out. Only the execution provider can change an export's bytes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from enum import Enum
 from pathlib import Path
 
 from pipeline.engine.outputs.result import RunResult
+from pipeline.runtime.session import CPU, ExecutionProvider
 from pipeline.support.progress import Progress, silent
 
 
@@ -26,6 +27,7 @@ class Options:
     allow_commands: bool = False
     locked: Path | None = None
     """A manifest that the run must reproduce."""
+    execution_provider: ExecutionProvider = CPU
     latency: Timing = Timing.CACHED
     progress: Progress = silent
     render: Callable[[RunResult], str] | None = None

@@ -83,7 +83,9 @@ def _scheduler(recipe: Recipe, options: Options, cleanup: ExitStack) -> Schedule
     cache = Cache.from_environment() if options.cache else None
     if cache:
         cleanup.callback(cache.finish)
-    return Scheduler(cache, options.jobs or available_cores(), options.progress, recipe.plugins)
+    return Scheduler(
+        cache, options.jobs or available_cores(), options.progress, recipe.plugins, options.execution_provider
+    )
 
 
 def _destination(job: Job, options: Options, locked: Manifest | None, cleanup: ExitStack) -> Path | None:

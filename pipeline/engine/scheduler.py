@@ -18,6 +18,7 @@ import numpy as np
 from pipeline.engine.digest import digest
 from pipeline.engine.outputs.environment import code_digest
 from pipeline.runtime.base import Tensors
+from pipeline.runtime.session import CPU, ExecutionProvider
 from pipeline.support.cache import Cache, Entry
 from pipeline.support.formats import plain
 from pipeline.support.notices import recorded_notices
@@ -44,12 +45,20 @@ class Product:
 
 
 class Scheduler:
-    def __init__(self, cache: Cache | None, jobs: int = 1, progress: Progress = silent, code: object = ()) -> None:
+    def __init__(
+        self,
+        cache: Cache | None,
+        jobs: int = 1,
+        progress: Progress = silent,
+        code: object = (),
+        on: ExecutionProvider = CPU,
+    ) -> None:
         """`code` stands for any plug-ins."""
         self.cache = cache
         self.jobs = jobs
+        self.execution_provider = on
         self.progress = progress
-        self._code = digest(code_digest(), code)
+        self._code = digest(code_digest(), code, on)
         self._held: dict[str, Entry] = {}
         self._room = _HELD_BYTES
         self._lock = threading.Lock()

@@ -21,7 +21,6 @@ from pipeline.quant.placement import Group, float_nodes
 from pipeline.quant.request import Findings, Promotion, TensorReport
 from pipeline.quant.settings import Effort
 from pipeline.recipe.spec import Array
-from pipeline.runtime.session import Session
 
 _BINS = 64
 _NAMED_WORST = 5
@@ -102,8 +101,8 @@ def _sqnr(calibrated: CalibratedModel, plan: Plan, names: Sequence[str], chunks:
     """Tensors are compared as their readers see them, so that clipping a flat end counts for nothing."""
     values = {name_of(value): value for node in calibrated.model.graph for value in node.outputs}
     names = [name for name in dict.fromkeys(names) if name in values]
-    exact = Session(qdq_model(any_batch(ir.serde.serialize_model(calibrated.model)), {}, {}), names)
-    rounded = Session(qdq_model(any_batch(plan.model), plan.activations, plan.layers), names)
+    exact = chunks.open(qdq_model(any_batch(ir.serde.serialize_model(calibrated.model)), {}, {}), names)
+    rounded = chunks.open(qdq_model(any_batch(plan.model), plan.activations, plan.layers), names)
 
     def one(index: int) -> Array:
         feeds = chunks.feeds(index)

@@ -130,4 +130,6 @@ def _float32_nodes(request: Request, source: onnx.ModelProto) -> tuple[str, ...]
     masks = [mask for each in request.overrides if each.precision is Precision.FLOAT for mask in each.layers]
     nodes = ir.serde.deserialize_model(source).graph.all_nodes()
     keep = [node_key(node) for node in nodes if any(matches(mask, origins(node)) for mask in masks)]
-    return float32_nodes(source, request.samples, keep=keep, progress=request.progress, jobs=request.jobs)
+    return float32_nodes(
+        source, request.samples, keep=keep, progress=request.progress, jobs=request.jobs, on=request.execution_provider
+    )

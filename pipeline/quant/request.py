@@ -12,6 +12,7 @@ from pipeline.qgraph.plan import Plan
 from pipeline.quant.settings import Calibration, Override, Quantization
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
+from pipeline.runtime.session import CPU, ExecutionProvider
 from pipeline.support.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class Request:
     progress: Progress = silent
     jobs: int = 1
     """Threads to use. The result does not depend on it."""
+    execution_provider: ExecutionProvider = CPU
 
 
 @dataclass(frozen=True)

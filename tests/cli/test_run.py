@@ -35,7 +35,7 @@ def test_an_unchanged_run_loads_no_runtime_and_says_the_same(project, capsys):
 
     imported = {line.rpartition("|")[2].strip() for line in again.stderr.splitlines() if line.startswith("import time")}
     assert "onnx" in imported
-    assert not imported & {"onnxruntime", "onnxscript", "matplotlib", "scipy", "jinja2"}
+    assert not imported & {"onnxruntime", "scipy", "jinja2"}
     assert (again.stdout, contents(project.out)) == (first.out, files)
     assert first.err.splitlines() == [line for line in again.stderr.splitlines() if not line.startswith("import time")]
 

@@ -12,6 +12,7 @@ from pipeline.qgraph.plan import Plan
 from pipeline.quant.settings import Override, Quantization
 from pipeline.recipe.sections.registry import section
 from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.session import CPU, ExecutionProvider
 from pipeline.support.errors import SectionError
 
 
@@ -38,12 +39,14 @@ class CExport(CSettings):
 
         write_folder(self, plan, context, folder)
 
-    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner | None:
-        from pipeline.backends.c.runner import load_binary
+    def load(
+        self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
+    ) -> Runner | None:
+        from pipeline.backends.c.native.runner import load_binary
 
         return load_binary(self, plan, folder, scratch, probes)
 
     def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
-        from pipeline.backends.c.assess import assess_folder
+        from pipeline.backends.c.native.assess import assess_folder
 
         return assess_folder(self, plan, folder, runner, samples)

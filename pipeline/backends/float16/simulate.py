@@ -11,22 +11,22 @@ from pipeline.backends.float16.retype import FLOAT, HALF, cast, insert_after, se
 from pipeline.ir.editing import Editor, all_values
 from pipeline.quant.float16.slots import typed
 from pipeline.runtime.base import Runner, Tensors
-from pipeline.runtime.session import Session
+from pipeline.runtime.session import CPU, ExecutionProvider, Session
 
 
-def half_runner(path: Path | onnx.ModelProto, probes: Iterable[str] = ()) -> Runner:
+def half_runner(path: Path | onnx.ModelProto, probes: Iterable[str] = (), on: ExecutionProvider = CPU) -> Runner:
     """Runs the model with each half-float node's result rounded to half floats.
 
     On x86, ONNX Runtime computes such a model in float32 and drops the casts between nodes, which hides overflow. It
     does honour a cast to float16 and back in a float32 graph, so the model is rewritten as one.
     """
-    return _Rounded(onnx.load(path) if isinstance(path, Path) else path, probes)
+    return _Rounded(onnx.load(path) if isinstance(path, Path) else path, probes, on)
 
 
 class _Rounded(Session):
-    def __init__(self, model: onnx.ModelProto, probes: Iterable[str]) -> None:
-        super().__init__(_with_rounding(model), probes, optimize=False)
-        self._model = model
+    def __init__(self, model: onnx.ModelProto, probes: Iterable[str], on: ExecutionProvider) -> None:
+        super().__init__(_with_rounding(model), probes, optimize=False, on=on)
+        self._model, self._on = model, on
 
     def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
         """The seconds that the file itself takes in a default session, without the added casts."""
@@ -34,7 +34,7 @@ class _Rounded(Session):
 
     @cached_property
     def _as_shipped(self) -> Session:
-        return Session(self._model)
+        return Session(self._model, on=self._on)
 
 
 def _with_rounding(half: onnx.ModelProto) -> onnx.ModelProto:

@@ -10,7 +10,7 @@ from pipeline.qgraph.backend import Backend
 from pipeline.qgraph.plan import Plan
 from pipeline.recipe.sections.registry import section
 from pipeline.runtime.base import Runner, Tensors
-from pipeline.runtime.session import Session
+from pipeline.runtime.session import CPU, ExecutionProvider, Session
 
 
 @section("ONNX")
@@ -31,17 +31,19 @@ class OnnxExport(Exporter):
         model.producer_name, model.producer_version = "quantini", __version__
         self.artifact(folder).write_bytes(model.SerializeToString(deterministic=True))
 
-    def load(self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = ()) -> Runner:
+    def load(
+        self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
+    ) -> Runner:
         path = self.artifact(folder)
         if self.precision is Precision.FLOAT16:
             from pipeline.backends.float16 import half_runner
 
-            return half_runner(path, probes)
+            return half_runner(path, probes, on)
         if self.precision is Precision.INT8 and plan.integer_io:
             from pipeline.backends.onnx.files import IntegerInterface
 
-            return IntegerInterface(Session(path, probes), plan)
-        return Session(path, probes)
+            return IntegerInterface(Session(path, probes, on=on), plan)
+        return Session(path, probes, on=on)
 
     def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
         from pipeline.backends.onnx.files import facts_about

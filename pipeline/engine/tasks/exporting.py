@@ -62,7 +62,9 @@ class Export:
 
     def load(self, probes: Sequence[str]) -> Runner | None:
         scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")))
-        runner = self.exporter.load(self.planning.plan, self.folder, scratch, probes)
+        runner = self.exporter.load(
+            self.planning.plan, self.folder, scratch, probes, self._job.scheduler.execution_provider
+        )
         return self._cleanup.enter_context(runner) if runner else None
 
     @property

@@ -184,7 +184,7 @@ def _latency(job: Job, planning: Planning, exports: Mapping[str, Export], timing
         runners = {
             name: export.load(probes=()) if network.probes else export.runner for name, export in exports.items()
         }
-        reference = Session(network.model)
+        reference = Session(network.model, on=job.scheduler.execution_provider)
         loaded = {FLOAT: reference} | {name: runner for name, runner in runners.items() if runner}
         times = {name: asdict(each) for name, each in measure(loaded, planning.examples[0], alone).items()}
         return Product({"times": times, "without_kernels": without_integer_kernels(planning.plan)})

@@ -104,6 +104,7 @@ class Planning:
             cache=self._statistics,
             progress=job.scheduler.progress,
             jobs=job.scheduler.jobs,
+            execution_provider=job.scheduler.execution_provider,
         )
         outcome = quantize(request)
         stored = save_plans(Plans((outcome.plan,)))

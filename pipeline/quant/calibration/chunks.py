@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -41,6 +42,8 @@ class Chunks:
     """Of one sample's inference, in multiply-adds."""
     jobs: int
     progress: Progress
+    open: Callable[..., Session]
+    """Session, on the request's execution provider."""
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -104,7 +107,9 @@ def plan_chunks(model: ir.Model, request: Request) -> Chunks:
         else:
             size = 1
     spans = [range(start, min(start + size, len(samples))) for start in range(0, len(samples), size)]
-    return Chunks(samples, spans, join, cost, request.jobs, request.progress)
+    return Chunks(
+        samples, spans, join, cost, request.jobs, request.progress, partial(Session, on=request.execution_provider)
+    )
 
 
 def _interface(model: ir.Model) -> onnx.ModelProto:

@@ -40,7 +40,7 @@ class Observer:
 
     def reduce(self, tensors: Sequence[ir.Value], work: Callable[[Tensors, int], R], label: str) -> Iterator[R]:
         """`work` on each chunk's tensors. It raises NotFiniteError to have the cause found and reported."""
-        session = Session(self._exposing(tensors))
+        session = self.chunks.open(self._exposing(tensors))
 
         def one(index: int) -> R:
             feeds = self.chunks.feeds(index)
@@ -70,7 +70,7 @@ class Observer:
     def _report(self, tensor: str, chunk: int) -> NoReturn:
         """Find the sample, then walk back to the first tensor that went wrong."""
         values = {name_of(value): value for node in self.model.graph for value in node.outputs if value.name}
-        session = Session(self._exposing(list(values.values())), optimize=False)
+        session = self.chunks.open(self._exposing(list(values.values())), optimize=False)
         for index in self.chunks.spans[chunk]:
             feeds = self.chunks.join([self.chunks.samples[index]])
             bad = {name for name, array in (feeds | session.call(feeds)).items() if not _is_finite(array)}

@@ -12,6 +12,7 @@ from pipeline.quant.float16.ranges import measure
 from pipeline.quant.float16.regions import merge_regions
 from pipeline.quant.float16.slots import can_be_half, typed
 from pipeline.quant.request import Samples
+from pipeline.runtime.session import CPU, ExecutionProvider
 from pipeline.support.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -21,13 +22,19 @@ log = logging.getLogger(__name__)
 
 
 def float32_nodes(
-    source: onnx.ModelProto, samples: Samples, *, keep: Iterable[str] = (), progress: Progress = silent, jobs: int = 1
+    source: onnx.ModelProto,
+    samples: Samples,
+    *,
+    keep: Iterable[str] = (),
+    progress: Progress = silent,
+    jobs: int = 1,
+    on: ExecutionProvider = CPU,
 ) -> tuple[str, ...]:
     """The nodes that would overflow or underflow in half floats, grown into regions that need few casts.
 
     Nodes go by their first named output, in graph order. Those in `keep` stay float32 whatever their ranges.
     """
-    ranges = measure(source, samples, progress, jobs)
+    ranges = measure(source, samples, progress, jobs, on)
     model = typed(source)
     nodes = [node for node in model.graph.all_nodes() if can_be_half(node)]
     unreached = [node for node in nodes if any(out.name in ranges.unreached for out in node.outputs)]

@@ -12,7 +12,7 @@ from pipeline.quant.float16.expose import expose_float_tensors
 from pipeline.quant.float16.slots import typed
 from pipeline.quant.request import Samples
 from pipeline.recipe.spec import Array
-from pipeline.runtime.session import Session
+from pipeline.runtime.session import ExecutionProvider, Session
 from pipeline.support.progress import Progress
 from pipeline.support.threads import ordered_map
 
@@ -80,11 +80,11 @@ class Ranges:
     """Tensors of subgraphs that no sample entered."""
 
 
-def measure(source: onnx.ModelProto, samples: Samples, progress: Progress, jobs: int) -> Ranges:
+def measure(source: onnx.ModelProto, samples: Samples, progress: Progress, jobs: int, on: ExecutionProvider) -> Ranges:
     model = typed(source)
     inner = {out.name for graph in model.graph.subgraphs() for node in graph for out in node.outputs}
     watched = expose_float_tensors(model)
-    session = Session(ir.to_proto(model), optimize=False)
+    session = Session(ir.to_proto(model), optimize=False, on=on)
 
     def ranges_of(index: int) -> list[Range]:
         values = session.call(session.fill_batch([samples[index]]))

@@ -19,7 +19,6 @@ from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.placement import Group
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
-from pipeline.runtime.session import Session
 
 Variant: TypeAlias = Callable[[Tensors], Tensors]
 
@@ -48,14 +47,16 @@ class Sensitivity:
     def of_models(self, models: Sequence[onnx.ModelProto], *, optimize: bool = True) -> list[OutputError]:
         """Whole models with the same inputs."""
         probes = [name_of(value) for value in self._judged]
-        return self._measure([], [Session(model, probes, optimize=optimize).call for model in models])
+        return self._measure([], [self.chunks.open(model, probes, optimize=optimize).call for model in models])
 
     def of_encodings(self, group: Group, encodings: Sequence[Encoding]) -> list[OutputError]:
         """One group rounded in each of these ways, and all else in float."""
         value = [member for member in group.members if _first_input(member) not in group.members][-1]
         nodes, name = self._after([value]), name_of(value)
         results = [each for each in self._judged if each.producer() in nodes]
-        rest: Variant = Session(qdq_model(extract(self.model, nodes, results), {}, {})).call if results else dict
+        rest: Variant = (
+            self.chunks.open(qdq_model(extract(self.model, nodes, results), {}, {})).call if results else dict
+        )
 
         def rounded(encoding: Encoding) -> Variant:
             def variant(tensors: Tensors) -> Tensors:
@@ -72,7 +73,7 @@ class Sensitivity:
         results = [each for each in self._judged if each.producer() in nodes]
         if not results:
             return OutputError(np.zeros(len(self.chunks)))
-        session = Session(qdq_model(extract(self.model, nodes, results), {}, {key: Layer(layer.weights)}))
+        session = self.chunks.open(qdq_model(extract(self.model, nodes, results), {}, {key: Layer(layer.weights)}))
         return self._measure(free_inputs(nodes), [session.call])[0]
 
     def _after(self, values: Iterable[ir.Value]) -> list[ir.Node]:
@@ -85,7 +86,7 @@ class Sensitivity:
 
     def _measure(self, needed: Sequence[ir.Value], variants: Sequence[Variant]) -> list[OutputError]:
         exposed = dict.fromkeys(value for value in (*self._judged, *needed) if value.producer())
-        reference = Session(extract(self.model, list(self.model.graph), exposed))
+        reference = self.chunks.open(extract(self.model, list(self.model.graph), exposed))
 
         def one(index: int) -> Array:
             feeds = self.chunks.feeds(index)

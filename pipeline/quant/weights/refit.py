@@ -25,7 +25,6 @@ from pipeline.quant.weights.nearest import integer_layer, layer_scales
 from pipeline.quant.weights.spool import TensorSpool
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
-from pipeline.runtime.session import Session
 
 _GATHERED_VALUES = 6_000_000
 
@@ -99,7 +98,7 @@ class _Refit:
     def _run(
         self, stage: _Stage, stream: _Stream, activations: Mapping[str, Encoding], layers: Mapping[str, Layer]
     ) -> None:
-        session = Session(qdq_model(extract(self.model, stage.nodes, stage.outputs), activations, layers))
+        session = self.chunks.open(qdq_model(extract(self.model, stage.nodes, stage.outputs), activations, layers))
         for _ in self.chunks.map(lambda index: stream.write(session.call(stream.read(stage.inputs, index)), index)):
             pass
 
@@ -107,7 +106,7 @@ class _Refit:
         """Advance the float copy, and on the way gather what the layer should make of the quantized one."""
         key, source = node_key(layer.node), name_of(layer.source)
         exposed = dict.fromkeys([*stage.outputs, layer.node.outputs[0]])
-        session = Session(qdq_model(extract(self.model, stage.nodes, exposed), {}, {}))
+        session = self.chunks.open(qdq_model(extract(self.model, stage.nodes, exposed), {}, {}))
         encoding, matrix, bias = self.activations.get(source), layer.matrix(), layer.bias
         groups, _, width = matrix.shape
         blocks = Blocks.for_width(width)

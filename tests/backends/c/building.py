@@ -41,8 +41,3 @@ def run_on_board(folder, *arguments):
     return call(
         "qemu-system-arm", *board, "-semihosting-config", semihosting, "-kernel", "model_run", cwd=folder
     ).stdout
-
-
-def cpu_has(*flags):
-    cpu = Path("/proc/cpuinfo")
-    return cpu.exists() and set(flags) <= set(cpu.read_text().split())

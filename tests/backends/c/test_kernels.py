@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.backends.c.building import SANITIZERS, cpu_has, export, make, on_cortex_m4
+from tests.backends.c.building import SANITIZERS, export, make, on_cortex_m4
 from tests.backends.c.zoo import CASES, graph_of
+from tests.cpu import cpu_has
 
 WIDE_CASES = ("convolutions", "depthwise_convolutions", "pools", "channel_gains", "mixed_widths", "pads", "recurrent")
 
@@ -45,11 +46,24 @@ def test_avx2_is_exact(folder, flags, program):
 @pytest.mark.parametrize(
     ("folder", "flags"), [("fixed", "-O2"), ("fixed", f"-O0 {SANITIZERS}"), ("floating", "-O0")], indirect=["folder"]
 )
-def test_the_hosts_best_kernels_are_exact_and_stay_inside_their_buffers(folder, flags):
+def test_avx512_vnni_is_exact_and_stays_inside_its_buffers(folder, flags, needs_cpu):
     """QEMU has no AVX-512, so that path runs only on a CPU that has it."""
-    output = make(folder, f"{flags} -march=native", "test")
+    needs_cpu("avx512_vnni", "avx512bw")
 
-    assert f"passed: 4 samples on {'avx512-vnni' if cpu_has('avx512_vnni', 'avx512bw') else ''}" in output
+    assert "passed: 4 samples on avx512-vnni" in make(folder, f"{flags} -march=native", "test")
+
+
+def test_avx_vnni_is_exact(folder, needs_cpu):
+    needs_cpu("avx_vnni")
+
+    assert "passed: 4 samples on avx2" in make(folder, "-O2 -mavx2 -mavxvnni", "test")
+
+
+def test_avx2_stays_inside_its_buffers(folder, needs_cpu):
+    """The sanitizers do not work under QEMU."""
+    needs_cpu("avx2")
+
+    assert "passed: 4 samples on avx2" in make(folder, f"-O0 {SANITIZERS} -mavx2", "test")
 
 
 @pytest.mark.parametrize(

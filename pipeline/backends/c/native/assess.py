@@ -10,9 +10,9 @@ import numpy as np
 from pipeline.backends.base import Assessment
 from pipeline.backends.c.folder import FOOTPRINT, FOOTPRINT_VERSION
 from pipeline.backends.c.lower import lower
+from pipeline.backends.c.native.runner import Binary
 from pipeline.backends.c.ports import reference_outputs
 from pipeline.backends.c.program import Program
-from pipeline.backends.c.runner import Binary
 from pipeline.backends.c.settings import CSettings
 from pipeline.qgraph.plan import Plan
 from pipeline.runtime.base import Runner, Tensors

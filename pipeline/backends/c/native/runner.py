@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.backends.c.arena import plan_arena
-from pipeline.backends.c.compiler import find_compiler
 from pipeline.backends.c.lower import lower
+from pipeline.backends.c.native.compiler import find_compiler
 from pipeline.backends.c.ports import feed, float_bytes, state_of, to_real
 from pipeline.backends.c.program import Program, Tensor
 from pipeline.backends.c.schedule import schedule_program

@@ -1,0 +1,1 @@
+"""Builds the exported folder on this machine, runs it and checks it."""
