@@ -1,5 +1,6 @@
 """Small queries and edits on a model, shared by the passes that rewrite one."""
 
+import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,10 +9,16 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from pipeline.ir.reading import fresh_name
 from pipeline.recipe.spec import Array
 
 _ORIGINS = "quantini.origins"
 _PLAIN = {ir.AttributeType[f"{kind}{many}"] for kind in ("INT", "FLOAT", "STRING") for many in ("", "S")}
+
+
+def editable(model: onnx.ModelProto) -> ir.Model:
+    """From a copy: onnx-ir shares its tensors with the message, and renames them with their values."""
+    return ir.serde.deserialize_model(copy.deepcopy(model))
 
 
 def constant(value: ir.Value | None) -> Array | None:
@@ -151,10 +158,7 @@ class Editor:
         return uses[0].node
 
     def fresh(self, wanted: str) -> str:
-        name, count = wanted, 1
-        while name in self._taken:
-            count += 1
-            name = f"{wanted}_{count}"
+        name = fresh_name(wanted, self._taken)
         self._taken.add(name)
         return name
 
@@ -193,6 +197,12 @@ class Editor:
         node = ir.node(op_type, inputs, attributes, domain=domain, outputs=[result], name=result.name)
         before.graph.insert_before(before, node)
         return result
+
+    def take_over(self, result: ir.Value, *gone: ir.Node) -> None:
+        """`absorb`, for the node that makes `result`."""
+        producer = result.producer()
+        assert producer is not None
+        self.absorb(producer, *gone)
 
     def absorb(self, keeper: ir.Node, *gone: ir.Node) -> None:
         """Remove the nodes `gone`, whose work `keeper` now does; it takes over the last one's result."""

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx.external_data_helper import load_external_data_for_model, uses_external_data
 
-from pipeline.ir.protos import graphs, reads, tensor_names
+from pipeline.ir.reading import graphs, tensor_names
 from pipeline.support.errors import ModelError, did_you_mean
 
 MODEL_BYTES = 2**31 - 1
@@ -131,6 +131,7 @@ def _load_external_weights(path: Path, model: onnx.ModelProto) -> None:
 
 
 def _fill_sparse_weights(model: onnx.ModelProto) -> None:
+    """onnx-ir cannot hold them."""
     for graph in graphs(model.graph):
         for sparse in graph.sparse_initializer:
             values, places = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
@@ -157,5 +158,6 @@ def _refuse_dangling_names(path: Path, model: onnx.ModelProto) -> None:
     needed = [*(name for node in graph.node for name in node.input), *(value.name for value in graph.output)]
     if missing := [name for name in needed if name not in defined]:
         raise ModelError(f"{path} is not a valid model: nothing computes {missing[0]}", fix="export it again")
-    if not any(value.name in reads(node) for node in graph.node for value in graph.input):
+    read = {name for each in graphs(graph) for node in each.node for name in node.input}
+    if read.isdisjoint(value.name for value in graph.input):
         raise ModelError(f"{path} computes nothing from an input", fix="export it again, with its inputs")

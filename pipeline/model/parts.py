@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from pipeline.ops.base import Channels, Kind
+from pipeline.ops.table import OPERATORS
 from pipeline.recipe.spec import Shape
 
 if TYPE_CHECKING:
@@ -15,10 +17,12 @@ if TYPE_CHECKING:
 _MOST_PARTS = 64
 _FIRES = 0.1
 """A probability that stays this near to 0, or to 1, never fires."""
-_PROBABILITIES = ("Sigmoid", "HardSigmoid", "Softmax")
-_MOVING = ("Identity", "Cast", "Dropout", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
-_SELECTING = ("Slice", "Split", "Gather", "ReduceMax", "MaxPool", "GlobalMaxPool", "Resize")
-_CHANNEL_AXES = {"Conv": 1, "ConvTranspose": 1, "BatchNormalization": 1, "Gemm": -1, "MatMul": -1}
+_PROBABILITIES = {"Softmax", *(name for name, entry in OPERATORS.items() if entry.gate)}
+_KEEPING = {name: entry.channels for name, entry in OPERATORS.items() if entry.kind is Kind.KEEPING}
+_WHOLE = (Channels.ANY_AXIS, Channels.PERMUTED, Channels.RESHAPED)
+_MOVING = {"Cast", "Dropout", *(name for name, channels in _KEEPING.items() if channels in _WHOLE)}
+"""They pass every value on. The first two have no entry, since preparation removes them."""
+_CHANNEL_AXES = {"BatchNormalization": 1} | {n: e.channel_axis for n, e in OPERATORS.items() if e.kind is Kind.LAYER}
 
 _Axes = Mapping[int, int]
 """For some axes of an inner tensor, the axis of the output that each becomes. Both count from the end."""
@@ -126,7 +130,7 @@ class Anatomy:
         if node.op_type in _PROBABILITIES:
             classes = self._size(tensor, self._axis(node, -1)) if node.op_type == "Softmax" else None
             return Probability(1.0, min(_FIRES, 2 / (classes or 1)))
-        if node.op_type in (*_MOVING, *_SELECTING):
+        if node.op_type in (*_MOVING, *_KEEPING, "Resize"):
             return self._probability(node.input[0], depth + 1)
         if node.op_type not in ("Mul", "Concat") or len(node.input) > _MOST_PARTS:
             return None

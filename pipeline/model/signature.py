@@ -38,11 +38,6 @@ def has_rank(value: onnx.ValueInfoProto) -> bool:
     return bool(value.type.tensor_type.HasField("shape"))
 
 
-def value_info(name: str, spec: Spec, batch: int | str | None = None) -> onnx.ValueInfoProto:
-    shape = [batch, *spec.shape[1:]] if batch and spec.shape[:1] == (1,) else list(spec.shape)
-    return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype)), shape)
-
-
 def infer(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> dict[str, onnx.ValueInfoProto]:
     """What ONNX can work out for each tensor, from the given input shapes or else the declared ones."""
     light = _without_weights(model, shapes or {})

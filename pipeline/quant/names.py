@@ -4,7 +4,7 @@ import onnx
 import onnx_ir as ir
 
 from pipeline.ir.editing import name_of
-from pipeline.ir.protos import defined_names
+from pipeline.ir.reading import defined_names
 
 
 class UserNames:

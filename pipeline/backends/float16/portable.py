@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, attribute, constant, node_key, operand, required, size_along
+from pipeline.ops import recurrent
 
 
 def make_portable(node: ir.Node, editor: Editor) -> None:
@@ -112,5 +113,5 @@ class _Sizes:
 _REWRITES: dict[str, Callable[[ir.Node, Editor], None]] = {
     "Gemm": _gemm_factors,
     "Transpose": _transpose_before_matmul,
-    **dict.fromkeys(["GRU", "LSTM", "RNN"], _recurrent_defaults),
+    **dict.fromkeys(recurrent.ENTRIES, _recurrent_defaults),
 }

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
+from pipeline.model.cells.adapt import declare, without_inner_sizes
 from pipeline.model.cells.sections import Cell, SoftmaxCell, TransposeCell
-from pipeline.model.signature import value_info
 from pipeline.recipe.spec import Shape, Spec, format_shape
 from pipeline.support.errors import SizeError
 
@@ -18,27 +19,26 @@ _OPSET, _IR_VERSION = 13, 7
 
 def native_model(cell: Cell, name: str, spec: Spec) -> onnx.ModelProto:
     """A model whose one output is called `name`. Raises SizeError if the cell cannot take `spec`."""
-    chain = Chain(INPUT, name)
+    source = declare(ir.Value(name=INPUT), spec)
+    graph = ir.Graph([source], [], nodes=[], name=name, opset_imports={"": _OPSET})
+    chain = Chain(graph, source, name)
     shape = _BUILDERS[type(cell)](cell, chain, spec)
-    chain.nodes[-1].output[0] = name
-    ends = [value_info(INPUT, spec, "batch")], [value_info(name, Spec(shape, spec.dtype), "batch")]
-    graph = onnx.helper.make_graph(chain.nodes, name, *ends, chain.weights)
-    return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+    chain.end.name = name
+    graph.outputs.append(declare(chain.end, Spec(shape, spec.dtype)))
+    return without_inner_sizes(ir.Model(graph, ir_version=_IR_VERSION))
 
 
 class Chain:
-    """Nodes in a row, each reading the one before."""
+    """Appends nodes to a graph, each reading the one before."""
 
-    def __init__(self, source: str, stem: str) -> None:
+    def __init__(self, graph: ir.Graph, source: ir.Value, stem: str) -> None:
         self.end = source
-        self.nodes: list[onnx.NodeProto] = []
-        self.weights: list[onnx.TensorProto] = []
-        self._stem = stem
+        self._graph, self._stem, self._count = graph, stem, 0
 
-    def add(self, operator: str, *operands: str, **attributes: Any) -> None:
-        name = f"{self._stem}/{operator}_{len(self.nodes)}"
-        self.nodes.append(onnx.helper.make_node(operator, [self.end, *operands], [name], name, **attributes))
-        self.end = name
+    def add(self, operator: str, *operands: ir.Value, **attributes: Any) -> None:
+        result = ir.Value(name=f"{self._stem}/{operator}_{self._count}")
+        self._graph.append(ir.node(operator, [self.end, *operands], attributes, outputs=[result], name=result.name))
+        self.end, self._count = result, self._count + 1
 
     def reshape(self, shape: Shape) -> None:
         """To one sample's `shape`, whatever the batch size."""
@@ -46,8 +46,9 @@ class Chain:
             problem = f"{format_shape(shape)} has several open sizes, so the input cannot be given that shape"
             raise SizeError("Input", problem, fix="give the stimuli a fixed size")
         sizes = [0 if shape[0] == 1 else shape[0] or -1, *(size or -1 for size in shape[1:])]
-        self.weights.append(onnx.numpy_helper.from_array(np.array(sizes, np.int64), f"{self._stem}/{len(self.nodes)}"))
-        self.add("Reshape", self.weights[-1].name)
+        target = ir.Value(name=f"{self._stem}/{self._count}", const_value=ir.tensor(np.array(sizes, np.int64)))
+        self._graph.register_initializer(target)
+        self.add("Reshape", target)
 
 
 def _transpose(cell: TransposeCell, chain: Chain, spec: Spec) -> Shape:

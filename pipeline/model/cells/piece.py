@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx
 
-from pipeline.ir.protos import tensor_names
-from pipeline.model.cells.adapt import drop_nodes, swap_last_axes
+from pipeline.ir.reading import tensor_names
+from pipeline.model.cells.adapt import with_last_axes_swapped, without_nodes
 from pipeline.model.cells.sections import OnnxCell
 from pipeline.model.load import load_model
 from pipeline.model.signature import CannotRunError, TensorSizes, declared
@@ -84,10 +84,10 @@ def load_piece(node: Node[OnnxCell]) -> Piece:
     try:
         model, sha256 = load_model(cell.file)
         if cell.ignore:
-            drop_nodes(model, cell.ignore)
+            model = without_nodes(model, cell.ignore)
         stream, errors = cell.stream(declared(model.graph.input), declared(model.graph.output))
         if cell.transpose and not errors:
-            swap_last_axes(model, stream.data_inputs)
+            model = with_last_axes_swapped(model, stream.data_inputs)
             stream, errors = cell.stream(declared(model.graph.input), declared(model.graph.output))
     except SectionError as error:
         raise RecipeError(node.locate(error)) from error

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from pipeline.model.cells.adapt import resize_input
+from pipeline.model.cells.adapt import with_input_size
 from pipeline.model.cells.binding import Binding, can_cast, fit, fit_whole
 from pipeline.model.cells.native import INPUT, native_model
 from pipeline.model.cells.piece import Piece, Port, load_piece
@@ -24,6 +24,7 @@ from pipeline.support.errors import Problem, RecipeError, SectionError, did_you_
 _log = logging.getLogger(__name__)
 
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh", "Softplus")
+"""Those that N2D2 merges into the cell before them."""
 
 COMPUTED_KEYS = {
     "_NbOutputs": ("out", 1),
@@ -229,7 +230,7 @@ class Wiring:
         if _ranked(piece, name) and not (piece.node.config.ignore_input_size and not piece.stream.framing):
             return None
         shape = fit(sample, (None,) * len(wanted.shape), loose=True) or (1, *sample)
-        resize_input(piece.model, name, Spec(shape, wanted.dtype))
+        piece.model = with_input_size(piece.model, name, Spec(shape, wanted.dtype))
         piece.resized = True
         return shape
 

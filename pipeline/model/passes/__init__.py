@@ -3,27 +3,36 @@
 import onnx
 import onnx_ir as ir
 
-from pipeline.ir.editing import Editor, remove_unused
+from pipeline.ir.editing import Editor
 from pipeline.model.network import Network
 from pipeline.model.passes import constants, floats, forms, layers, opsets, patterns
-from pipeline.model.passes.normalize import ask_runtime_for_types, infer_shapes, normalized
+from pipeline.model.passes.base import Fact, Pass, run_passes
+from pipeline.model.passes.normalize import infer_shapes, infer_types_and_shapes, normalized
+from pipeline.model.signature import has_rank
 
-_PASSES = (
-    floats.to_float32,
-    patterns.drop_pass_throughs,
-    forms.drop_idle_pool_settings,
-    forms.pad_every_axis,
-    forms.resize_every_axis,
-    patterns.fix_reshape_targets,
-    patterns.unwrap_softmax,
-    patterns.fuse_hard_swish,
-    patterns.name_global_pools,
-    layers.matmul_to_gemm,
-    layers.standardize_gemm,
-    layers.fold_pads,
-    layers.expand_batch_norm,
-    layers.fold_affine,
-    layers.add_missing_biases,
+_KNOWN = Fact.FOLDED | Fact.SHAPES
+_ADJACENT = _KNOWN | Fact.NO_PASS_THROUGHS
+"""For a pass that matches several nodes in a row."""
+_LAYERS = Fact.FLOAT32 | Fact.MATRICES_IN_GEMM | Fact.STANDARD_GEMM
+
+PASSES = (
+    Pass(constants.fold, Fact.FOLDED),
+    Pass(infer_types_and_shapes, Fact.SHAPES, Fact.FOLDED, undoes=Fact.FOLDED),
+    Pass(floats.to_float32, Fact.FLOAT32, Fact.SHAPES, undoes=_KNOWN),
+    Pass(patterns.drop_pass_throughs, Fact.NO_PASS_THROUGHS, _KNOWN | Fact.FLOAT32, undoes=_KNOWN),
+    Pass(forms.drop_idle_pool_settings, Fact.PLAIN_POOLS),
+    Pass(forms.pad_every_axis, Fact.PLAIN_PADS, _KNOWN, undoes=_KNOWN),
+    Pass(forms.resize_every_axis, Fact.PLAIN_RESIZES, Fact.SHAPES, undoes=_KNOWN),
+    Pass(patterns.fix_reshape_targets, Fact.CONSTANT_RESHAPES, _ADJACENT, undoes=Fact.SHAPES),
+    Pass(patterns.unwrap_softmax, Fact.BARE_SOFTMAX, _ADJACENT | Fact.CONSTANT_RESHAPES, undoes=Fact.SHAPES),
+    Pass(patterns.fuse_hard_swish, Fact.HARD_SWISH, _ADJACENT),
+    Pass(patterns.name_global_pools, Fact.GLOBAL_POOLS, _KNOWN | Fact.FLOAT32, undoes=Fact.SHAPES),
+    Pass(layers.matmul_to_gemm, Fact.MATRICES_IN_GEMM, _KNOWN | Fact.FLOAT32),
+    Pass(layers.standardize_gemm, Fact.STANDARD_GEMM, Fact.FOLDED | Fact.FLOAT32 | Fact.MATRICES_IN_GEMM, _KNOWN),
+    Pass(layers.fold_pads, Fact.PADS_IN_CONV, _ADJACENT | Fact.PLAIN_PADS),
+    Pass(layers.expand_batch_norm, Fact.NO_BATCH_NORM, _KNOWN | Fact.FLOAT32),
+    Pass(layers.fold_affine, Fact.AFFINE_IN_LAYERS, _ADJACENT | _LAYERS | Fact.HARD_SWISH | Fact.NO_BATCH_NORM),
+    Pass(layers.add_missing_biases, Fact.BIASES, Fact.FOLDED | _LAYERS | Fact.AFFINE_IN_LAYERS),
 )
 
 
@@ -33,23 +42,13 @@ def prepare(network: Network) -> onnx.ModelProto:
     Inputs, outputs and probes keep their names and values. A merged node takes the name of the last tensor in it.
     """
     model = normalized(network.model)
-    # A pass can make a shape known that lets another fold or match, so the list runs twice.
-    for _ in range(2):
-        constants.fold(Editor(model, network.probes))
-        ask_runtime_for_types(infer_shapes(model))
-        for rewrite in _PASSES:
-            rewrite(Editor(model, network.probes))
-            remove_unused(model, network.probes)
+    run_passes(PASSES, model, network.probes)
     opsets.round_up_old_shrinks(model, network.model)
     constants.compute_outputs(Editor(model))
-    prepared = ir.serde.serialize_model(infer_shapes(model))
-    _restore_interface(prepared.graph, network.model.graph)
-    return prepared
-
-
-def _restore_interface(graph: onnx.GraphProto, original: onnx.GraphProto) -> None:
-    """Inference may refine the declared shapes, but users wrote their code against the declared ones."""
-    declared = {value.name: value for value in (*original.input, *original.output)}
-    for value in (*graph.input, *graph.output):
-        if declared[value.name].type.tensor_type.HasField("shape"):
-            value.CopyFrom(declared[value.name])
+    infer_shapes(model)
+    # Inference may refine the declared shapes, but users wrote their code against the declared ones.
+    declared = {value.name: value for value in (*network.model.graph.input, *network.model.graph.output)}
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        if has_rank(declared[value.name]):
+            ir.serde.deserialize_value_info_proto(declared[value.name], value)
+    return ir.serde.serialize_model(model)

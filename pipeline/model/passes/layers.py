@@ -63,9 +63,7 @@ def _standardize_addend(editor: Editor, node: ir.Node, channels: int) -> None:
     if beta != 1:
         factor = editor.initializer(node, f"{name}/beta", np.array(beta))
         addend = editor.insert(node, "Mul", [addend, factor], f"{name}/addend")
-    total = editor.insert(node, "Add", [product, addend], name).producer()
-    assert total is not None
-    editor.absorb(total, node)
+    editor.take_over(editor.insert(node, "Add", [product, addend], name), node)
 
 
 def fold_pads(editor: Editor) -> None:
@@ -110,9 +108,7 @@ def expand_batch_norm(editor: Editor) -> None:
         for op_type, part, values in (("Mul", "gain", gain), ("Add", "offset", offset - mean * gain)):
             vector = editor.initializer(node, f"{name}/{part}", along(values, 1, dimensions).astype(np.float32))
             source = editor.insert(node, op_type, [source, vector], f"{name}/{op_type}")
-        last = source.producer()
-        assert last is not None
-        editor.absorb(last, node)
+        editor.take_over(source, node)
 
 
 def fold_affine(editor: Editor) -> None:
@@ -127,7 +123,7 @@ def fold_affine(editor: Editor) -> None:
 
 
 def _affine(layer: Linear, node: ir.Node) -> tuple[Array, Array | None] | None:
-    """The gain and offset that `node` applies to the layer's result."""
+    """The scale and offset that `node` applies to the layer's result."""
     if not is_op(node, "Add", "Sub", "Mul", "Div"):
         return None
     first = node.inputs[0] is layer.node.outputs[0]

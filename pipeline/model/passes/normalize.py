@@ -4,7 +4,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from pipeline.ir.editing import Editor, all_values, name_of, node_key
+from pipeline.ir.editing import Editor, all_values, editable, name_of, node_key
 from pipeline.model.passes.opsets import MINIMUM_OPSET, upgraded
 from pipeline.runtime.session import Session
 
@@ -12,11 +12,9 @@ _LARGE_CONSTANT = 1024
 
 
 def normalized(original: onnx.ModelProto) -> ir.Model:
-    proto = onnx.ModelProto()
-    proto.CopyFrom(original)
-    proto.ir_version = max(proto.ir_version, 7)
-    _clear_stale_declarations(proto.graph)
-    model = ir.serde.deserialize_model(proto)
+    model = editable(original)
+    model.ir_version = max(model.ir_version, 7)
+    _clear_stale_declarations(model.graph)
     if model.functions:
         common.InlinePass()(model)
     model.graph.sort()
@@ -30,7 +28,7 @@ def normalized(original: onnx.ModelProto) -> ir.Model:
     return model
 
 
-def infer_shapes(model: ir.Model) -> ir.Model:
+def infer_shapes(model: ir.Model) -> None:
     """Fill in the types and shapes that ONNX can infer. Large weights are left out of the copy that it is shown."""
     large = [v for v in model.graph.initializers.values() if v.const_value and v.const_value.size > _LARGE_CONSTANT]
     tensors = [value.const_value for value in large]
@@ -47,11 +45,12 @@ def infer_shapes(model: ir.Model) -> ir.Model:
         match = found[value.name]
         value.type = match.type or value.type
         value.shape = value.shape if match.shape is None else match.shape
-    return model
 
 
-def ask_runtime_for_types(model: ir.Model) -> None:
+def infer_types_and_shapes(editor: Editor) -> None:
     """ONNX cannot infer past an operator that it does not define, but the runtime that implements it can."""
+    model = editor.model
+    infer_shapes(model)
     unknown = {name_of(v): v for node in model.graph for v in node.outputs if v.name and v.type is None}
     if not unknown:
         return
@@ -61,20 +60,19 @@ def ask_runtime_for_types(model: ir.Model) -> None:
             unknown[name].dtype = known[text]
 
 
-def _clear_stale_declarations(graph: onnx.GraphProto) -> None:
+def _clear_stale_declarations(graph: ir.Graph) -> None:
     """Drop weights listed as inputs, inner shapes that an edit may have outdated, and sizes written as -1."""
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
-    del graph.input[:]
-    graph.input.extend(inputs)
-    for value in graph.value_info:
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")
-    for value in (*graph.input, *graph.output):
-        for dimension in value.type.tensor_type.shape.dim:
+    for value in [value for value in graph.inputs if value.is_initializer()]:
+        graph.inputs.remove(value)
+    for value in graph.initializers.values():
+        if value.const_value is not None:
+            value.shape = ir.Shape(value.const_value.shape.numpy())
+    for value in (value for node in graph for value in node.outputs if not value.is_graph_output()):
+        value.shape = None
+    for value in (*graph.inputs, *graph.outputs):
+        if value.shape is not None:
             # "?" is no name: two such sizes need not be equal.
-            if dimension.dim_value < 0 or dimension.dim_param == "?":
-                dimension.Clear()
+            value.shape = ir.Shape([None if str(size) == "?" or str(size)[:1] == "-" else size for size in value.shape])
 
 
 def _make_names_unique(model: ir.Model) -> None:

@@ -5,7 +5,7 @@ import onnx
 import onnx_ir as ir
 
 from pipeline.ir.editing import attribute, constant, is_op, operand, set_attributes
-from pipeline.ir.protos import graphs, opset
+from pipeline.ir.reading import graphs, opset
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
 from pipeline.runtime.session import Session

@@ -67,7 +67,7 @@ def name_global_pools(editor: Editor) -> None:
         result.shape = None
         if not attribute(node, "keepdims", 1):
             result = editor.insert(node, "Flatten", [result], f"{node_key(node)}/flat")
-        _take_over(editor, result, node)
+        editor.take_over(result, node)
 
 
 def fuse_hard_swish(editor: Editor) -> None:
@@ -77,7 +77,7 @@ def fuse_hard_swish(editor: Editor) -> None:
             source = required(product, index)
             nodes = _hard_swish(editor, product, source, required(product, 1 - index))
             if nodes:
-                _take_over(editor, editor.insert(product, "HardSwish", [source], node_key(product)), *nodes)
+                editor.take_over(editor.insert(product, "HardSwish", [source], node_key(product)), *nodes)
                 break
 
 
@@ -121,12 +121,6 @@ def _applies(node: ir.Node, op_type: str, *numbers: float) -> bool:
         value is not None and value.ndim <= 1 and value.size == 1 and np.isclose(value.item(), number, rtol=1e-6)
         for value, number in zip(given, numbers, strict=True)
     )
-
-
-def _take_over(editor: Editor, result: ir.Value, *gone: ir.Node) -> None:
-    producer = result.producer()
-    assert producer is not None
-    editor.absorb(producer, *gone)
 
 
 def unwrap_softmax(editor: Editor) -> None:

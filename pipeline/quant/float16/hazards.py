@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import onnx_ir as ir
 
 from pipeline.ir.editing import all_values, attributes_of, constant, required
+from pipeline.ops.base import Kind
 from pipeline.ops.table import operator
 from pipeline.quant.float16.ranges import LARGEST, Range
 from pipeline.quant.float16.slots import Slot, float_inputs, float_outputs, float_results, is_float32
@@ -80,7 +81,7 @@ def _sizes(nodes: Iterable[ir.Node]) -> set[ir.Value]:
     exact: list[ir.Value] = []
     for node in nodes:
         variables = [value for value in node.inputs if value is not None and value.const_value is None]
-        if node.op_type in {"Shape", "Size"} or (variables and from_shapes.issuperset(variables)):
+        if operator(node).kind is Kind.MEASURING or (variables and from_shapes.issuperset(variables)):
             from_shapes.update(node.outputs)
         to_integer = node.op_type == "Cast" and not is_float32(node.outputs[0])
         exact += [value for _, value, slot in float_inputs(node) if to_integer or slot is Slot.FIXED]
