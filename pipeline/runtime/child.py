@@ -11,7 +11,6 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,11 +41,10 @@ class Child:
         self.runtime = runtime
         self.timeout = timeout
         self._scratch = tempfile.TemporaryDirectory(prefix="quantini-", ignore_cleanup_errors=True)
-        self._folder = Path(self._scratch.name)
-        self._process: ChildProcess | None = None
-        self._lock = threading.Lock()  # All models share the files that arrays travel in.
+        self.folder = Path(self._scratch.name)
+        self.process: ChildProcess | None = None
+        self.lock = threading.Lock()  # All models share the files that arrays travel in.
         self._handles = itertools.count()
-        self._loaded: set[int] = set()
         self.version = ""
 
     def __enter__(self) -> Self:
@@ -61,17 +59,17 @@ class Child:
 
     def start(self) -> None:
         """Raises QuantiniError where the runtime or its device cannot be had."""
-        if self._process is not None:
+        if self.process is not None:
             return
         interpreter = self.runtime.interpreter or sys.executable
         try:
-            self._process = ChildProcess([interpreter, ADAPTERS / "serve.py"], self._environment(), group=True)
+            self.process = ChildProcess([interpreter, ADAPTERS / "serve.py"], self._environment(), group=True)
         except OSError as error:
             message = f"{interpreter} cannot be started: {error.strerror}"
             raise QuantiniError(message, fix="name a Python interpreter, such as env/bin/python") from error
-        request = {"action": "start", "adapter": str(self.runtime.adapter), "options": dict(self.runtime.options)}
+        adapter = {"adapter": str(self.runtime.adapter), "options": dict(self.runtime.options)}
         try:
-            self.version = self._ask(request, "starting", max(self.timeout, _START_SECONDS))["version"]
+            self.version = self.ask("start", "starting", adapter, grace=_START_SECONDS)["version"]
         except RuntimeFaultError as fault:
             self._stop()
             raise QuantiniError(str(fault), fix=self.runtime.install) from fault
@@ -80,38 +78,23 @@ class Child:
         """`feeds` are the model's inputs in order, in the sizes to come."""
         self.start()
         handle = next(self._handles)
-        request = {"action": "load", "handle": handle, "model": str(model.absolute()), "outputs": list(outputs)}
-        self._ask(request | {"feeds": self._send(feeds)}, "loading the model", self.timeout)
-        self._loaded.add(handle)
+        self.ask(
+            "load",
+            "loading the model",
+            {"handle": handle, "model": str(model.absolute()), "outputs": list(outputs)},
+            feeds,
+        )
         return Loaded(self, handle)
 
-    def run(self, handle: int, feeds: Tensors) -> Tensors:
-        path = self._folder / "outputs.npz"
-        with self._lock:
-            request = {"action": "run", "handle": handle, "feeds": self._send(feeds), "path": str(path)}
-            names = self._ask(request, "running the model", self.timeout)["names"]
-            with np.load(path, allow_pickle=False) as arrays:
-                return {name: arrays[f"arr_{index}"] for index, name in enumerate(names)}
-
-    def repeat(self, handle: int, feeds: Tensors, runs: int, seconds: float) -> Repetition:
-        """Up to `runs` runs, starting none after `seconds`."""
-        request = {"action": "repeat", "handle": handle, "runs": runs, "seconds": seconds}
-        with self._lock:
-            reply = self._ask(request | {"feeds": self._send(feeds)}, "repeating a run", self.timeout + seconds)
-        return Repetition(reply["seconds"], reply["memory"])
-
-    def unload(self, handle: int) -> None:
-        if handle in self._loaded:
-            self._loaded.remove(handle)
-            self._ask({"action": "unload", "handle": handle}, "freeing the model", self.timeout)
-
-    def _send(self, feeds: Tensors) -> dict[str, Any]:
-        path = self._folder / "inputs.npz"
-        np.savez(path, *(np.asarray(array, order="C") for array in feeds.values()))
-        return {"path": str(path), "names": list(feeds)}
-
-    def _ask(self, request: dict[str, Any], doing: str, timeout: float) -> dict[str, Any]:
-        name, process = self.runtime.name, self._process
+    def ask(
+        self, action: str, doing: str, fields: dict[str, Any], feeds: Tensors | None = None, grace: float = 0
+    ) -> dict[str, Any]:
+        """Calls a method of the server, allowing it `grace` seconds beyond the timeout."""
+        name, process, timeout = self.runtime.name, self.process, self.timeout + grace
+        request = fields | {"action": action}
+        if feeds is not None:
+            np.savez(path := self.folder / "inputs.npz", *(np.asarray(array, order="C") for array in feeds.values()))
+            request["feeds"] = {"path": str(path), "names": list(feeds)}
         if process is None:
             raise RuntimeFaultError("crash", f"{name} ended before {doing}")
         try:
@@ -134,29 +117,21 @@ class Child:
         return reply
 
     def _stop(self) -> None:
-        process, self._process = self._process, None
-        self._loaded.clear()
+        process, self.process = self.process, None
         if process:
             process.close()
 
     def _environment(self) -> dict[str, str]:
         """Temporary files go where they are removed even after a crash."""
-        environment = os.environ | {"TMPDIR": str(self._folder), "RUST_BACKTRACE": "0", "OPENBLAS_NUM_THREADS": "1"}
+        environment = os.environ | {"TMPDIR": str(self.folder), "RUST_BACKTRACE": "0", "OPENBLAS_NUM_THREADS": "1"}
         if self.runtime.interpreter:  # These would hand it this environment's packages.
             return {name: value for name, value in environment.items() if name not in {"PYTHONPATH", "PYTHONHOME"}}
         return environment
 
 
-@dataclass(frozen=True)
-class Repetition:
-    seconds: Sequence[float]
-    memory: Sequence[float]
-    """Resident bytes after each run."""
-
-
 class Loaded(Runner):
     def __init__(self, child: Child, handle: int) -> None:
-        self.child, self._handle = child, handle
+        self.child, self._process, self._model = child, child.process, {"handle": handle}
         self.runtime = f"{child.runtime.name} {child.version}"
 
     def __exit__(self, error: object = None, *_: object) -> None:
@@ -164,19 +139,29 @@ class Loaded(Runner):
             self.close()
 
     def close(self) -> None:
-        self.child.unload(self._handle)
+        if self._process and self._process is self.child.process:  # Else it went with its process.
+            self._process = None
+            self.child.ask("unload", "freeing the model", self._model)
 
     def call(self, feeds: Tensors) -> Tensors:
-        return self.child.run(self._handle, feeds)
+        path = self.child.folder / "outputs.npz"
+        with self.child.lock:
+            names = self.child.ask("run", "running the model", self._model | {"path": str(path)}, feeds)["names"]
+            with np.load(path, allow_pickle=False) as arrays:
+                return {name: arrays[f"arr_{index}"] for index, name in enumerate(names)}
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
         return [self.call(sample) for sample in samples]
 
     def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
-        return self.repeat(sample, repeats + 1, self.child.timeout).seconds[1:]  # The first warms up.
+        return self.repeat(sample, repeats + 1, self.child.timeout)[0][1:]  # The first warms up.
 
-    def repeat(self, feeds: Tensors, runs: int, seconds: float) -> Repetition:
-        return self.child.repeat(self._handle, feeds, runs, seconds)
+    def repeat(self, feeds: Tensors, runs: int, seconds: float) -> tuple[list[float], list[float]]:
+        """The seconds of up to `runs` runs, and the resident bytes after each. None starts after `seconds`."""
+        fields = self._model | {"runs": runs, "seconds": seconds}
+        with self.child.lock:
+            reply = self.child.ask("repeat", "repeating a run", fields, feeds, grace=seconds)
+        return reply["seconds"], reply["memory"]
 
 
 def _reply(line: bytes) -> dict[str, Any] | None:
@@ -188,15 +173,11 @@ def _reply(line: bytes) -> dict[str, Any] | None:
 
 
 def _last_words(printed: str) -> str:
-    return f"; it last printed: {_one_line(' '.join(_telling(printed.splitlines())))}" if printed else ""
-
-
-def _telling(lines: list[str]) -> list[str]:
     """The last lines, unless Rust panicked: an abort then ends in a backtrace, and the first panic has the reason."""
-    for index, line in enumerate(lines):
-        if " panicked at " in line:
-            return [*lines[index + 1 : index + 2], f"({Path(line.partition(' panicked at ')[2]).name.rstrip(':')})"]
-    return lines[-3:]
+    lines = printed.splitlines()[-3:]
+    if panic := re.search(r" panicked at (.*)\n?(.*)", printed):
+        lines = [panic[2], f"({Path(panic[1]).name.rstrip(':')})"]
+    return f"; it last printed: {_one_line(' '.join(lines))}" if lines else ""
 
 
 def _one_line(text: str) -> str:

@@ -55,14 +55,13 @@ class Session(Runner):
         probes: Iterable[str] = (),
         *,
         optimize: bool = True,
-        threads: int = 1,
         on: ExecutionProvider = CPU,
     ) -> None:
         """`probes` are inner tensors to return beside the outputs."""
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = 1
         options.log_severity_level = 4
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

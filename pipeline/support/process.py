@@ -32,7 +32,7 @@ class NoAnswerError(Exception):
     def __init__(self, status: int, timeout: float | None, printed: str) -> None:
         how = f"exit status {status}"
         with suppress(ValueError):
-            how = f"killed by {signal.Signals(-status).name} (signal {-status})"
+            how = f"killed by {signal.Signals(-status).name}"
         super().__init__(how if timeout is None else f"no answer in {timeout:g} s")
         self.status, self.hung, self.printed = status, timeout is not None, printed
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import onnx
@@ -16,6 +15,7 @@ from pipeline.ir.editing import for_shipping
 from pipeline.qgraph.backend import Compute
 from pipeline.qgraph.plan import Plan
 from pipeline.qgraph.qdq import to_qdq
+from pipeline.quant.request import Samples
 from pipeline.recipe.spec import format_shape
 from pipeline.runtime.base import Tensors
 from pipeline.runtime.runtimes import Form, Runtime
@@ -27,12 +27,6 @@ from pipeline.verify.sections import Verify
 from pipeline.verify.sizes import data_inputs, fit
 
 _SURVEYED = 256
-
-
-class Inputs(Protocol):
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, index: int, /) -> Tensors: ...
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,7 @@ class Benches:
     exporter: Exporter
     folder: Path
     """The export's."""
-    samples: Inputs
+    samples: Samples
     scratch: Path
     _made: dict[Choice, list[Bench]] = field(default_factory=dict)
 

@@ -59,12 +59,12 @@ def leak_per_run(model: Loaded, feeds: Tensors, runs: int) -> float | None:
     """
     growth = 0.0
     for _ in range(2):
-        repetition = model.repeat(feeds, max(runs, _LEAST_RUNS), _USUAL_SECONDS)
-        if len(repetition.memory) < _LEAST_RUNS and min(repetition.seconds) * _LEAST_RUNS < _MOST_SECONDS:
-            repetition = model.repeat(feeds, _LEAST_RUNS, _MOST_SECONDS)
-        if len(repetition.memory) < _LEAST_RUNS:
+        seconds, memory = model.repeat(feeds, max(runs, _LEAST_RUNS), _USUAL_SECONDS)
+        if len(memory) < _LEAST_RUNS and min(seconds) * _LEAST_RUNS < _MOST_SECONDS:
+            seconds, memory = model.repeat(feeds, _LEAST_RUNS, _MOST_SECONDS)
+        if len(memory) < _LEAST_RUNS:
             return None
-        if not (growth := _steady_growth(repetition.memory)):
+        if not (growth := _steady_growth(memory)):
             break
     return growth
 

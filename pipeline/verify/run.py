@@ -10,11 +10,12 @@ from pydantic import TypeAdapter
 
 from pipeline.backends.base import Assessment, Exporter
 from pipeline.qgraph.storage import Plans, save_plans
+from pipeline.quant.request import Samples
 from pipeline.runtime.child import Child, Loaded, RuntimeFaultError
 from pipeline.runtime.runtimes import Runtime
 from pipeline.support.progress import Progress, silent
 from pipeline.verify.bench import Bench, column
-from pipeline.verify.benches import Benches, Choice, Inputs
+from pipeline.verify.benches import Benches, Choice
 from pipeline.verify.divergence import first_divergence
 from pipeline.verify.failure import explain_failure
 from pipeline.verify.findings import Finding
@@ -30,7 +31,7 @@ def verify(
     plans: Plans,
     exports: Mapping[str, Exporter],
     folder: Path,
-    samples: Inputs,
+    samples: Samples,
     *,
     name: str,
     directory: Path = Path(),

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from onnx import numpy_helper
+
 from pipeline.verify.findings import Finding, finite
-from pipeline.verify.reproducer import write_reproducer
 from pipeline.verify.trace import Trace
 
 
@@ -69,9 +70,33 @@ def _entry(finding: Finding, records: Mapping[str, Record], run: Path, folder: s
     target = run / folder / re.sub(r"[^\w.-]", "_", f"{finding.runtime}-{finding.size}")[:100]
     while target.exists():
         target = target.with_name(f"{target.name}_")
-    path = write_reproducer(finding, versions, target).relative_to(run).as_posix()
+    path = _write_reproducer(finding, versions, target).relative_to(run).as_posix()
     return finding.as_json(f"{finding.message}. Reproducer: {path}", path)
 
 
 def _first_divergence(findings: Sequence[Finding]) -> str | None:
     return next((finding.tensor for finding in findings if finding.kind == "divergence"), None)
+
+
+def _write_reproducer(finding: Finding, versions: Mapping[str, str], folder: Path) -> Path:
+    """One node and its data for a bug report, in the layout of ONNX's own test cases. Returns the model's path."""
+    reproducer = finding.reproducer
+    assert reproducer is not None
+    data = folder / "test_data_set_0"
+    data.mkdir(parents=True)
+    sides = {"input": reproducer.inputs, "output": reproducer.expected, "actual": reproducer.actual}
+    for side, tensors in sides.items():
+        for index, (name, array) in enumerate(tensors.items()):
+            (data / f"{side}_{index}.pb").write_bytes(numpy_helper.from_array(array, name).SerializeToString())
+    lines = [
+        f"{finding.message}.",
+        "",
+        *(f"{runtime}: {version}" for runtime, version in versions.items()),
+        "",
+        "model.onnx holds the node. In test_data_set_0, as ONNX TensorProto files:",
+        "input_N.pb are its inputs, and output_0.pb is what it should give.",
+        *([f"actual_0.pb is what {finding.runtime} gave."] if reproducer.actual else []),
+    ]
+    (folder / "README.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    (folder / "model.onnx").write_bytes(reproducer.model.SerializeToString(deterministic=True))
+    return folder / "model.onnx"

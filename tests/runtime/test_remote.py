@@ -54,7 +54,7 @@ from pipeline.runtime.runtimes import Runtime
 with Child(Runtime("faulty", Path(sys.argv[1]), {"fault": "hang"}), 600) as child:
     feeds = {"x": np.zeros((1, 4, 32), np.float32)}
     model = child.load(Path(sys.argv[2]), feeds, ["y"])
-    print(child._process.pid, flush=True)
+    print(child.process.pid, flush=True)
     model.call(feeds)
 """
 

@@ -31,7 +31,7 @@ def test_crashes_and_hangs_become_rows_and_leave_no_process_behind(sweep, tmp_pa
     rows = sweep("segfault,exit,hang,fine", workers=1, timeout=2)
 
     assert [row.status for row in rows] == ["crashed", "crashed", "timed out", "passed"]
-    assert "signal 11" in rows[0].reason
+    assert "killed by SIGSEGV" in rows[0].reason
     assert "status 3" in rows[1].reason and "noise on stdout" in rows[1].reason
     assert "2 s" in rows[2].reason
     grandchild, deadline = int((tmp_path / "grandchild").read_text()), time.monotonic() + 30

@@ -10,21 +10,19 @@ import onnx_ir as ir
 from pipeline.backends.float16.retype import FLOAT, HALF, cast, insert_after, set_type
 from pipeline.ir.editing import Editor, all_values
 from pipeline.quant.float16.slots import typed
-from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.base import Tensors
 from pipeline.runtime.session import CPU, ExecutionProvider, Session
 
 
-def half_runner(path: Path | onnx.ModelProto, probes: Iterable[str] = (), on: ExecutionProvider = CPU) -> Runner:
+class HalfSession(Session):
     """Runs the model with each half-float node's result rounded to half floats.
 
     On x86, ONNX Runtime computes such a model in float32 and drops the casts between nodes, which hides overflow. It
     does honour a cast to float16 and back in a float32 graph, so the model is rewritten as one.
     """
-    return _Rounded(onnx.load(path) if isinstance(path, Path) else path, probes, on)
 
-
-class _Rounded(Session):
-    def __init__(self, model: onnx.ModelProto, probes: Iterable[str], on: ExecutionProvider) -> None:
+    def __init__(self, half: Path | onnx.ModelProto, probes: Iterable[str] = (), on: ExecutionProvider = CPU) -> None:
+        model = onnx.load(half) if isinstance(half, Path) else half
         super().__init__(_with_rounding(model), probes, optimize=False, on=on)
         self._model, self._on = model, on
 

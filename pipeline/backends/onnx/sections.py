@@ -36,9 +36,9 @@ class OnnxExport(Exporter):
     ) -> Runner:
         path = self.artifact(folder)
         if self.precision is Precision.FLOAT16:
-            from pipeline.backends.float16 import half_runner
+            from pipeline.backends.float16 import HalfSession
 
-            return half_runner(path, probes, on)
+            return HalfSession(path, probes, on)
         if self.precision is Precision.INT8 and plan.integer_io:
             from pipeline.backends.onnx.files import IntegerInterface
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -47,14 +46,6 @@ class Framing:
         else:
             shape[self.axis] = None
         return replace(frame, shape=tuple(shape))
-
-
-@runtime_checkable
-class Stateful(Protocol):
-    """A runner that keeps the state itself, as generated C does."""
-
-    def run_recording(self, frames: Iterable[Tensors]) -> Iterable[Tensors]:
-        """Reset the state, then give each frame's outputs. The frames hold constants but no state."""
 
 
 @dataclass(frozen=True)
@@ -132,13 +123,9 @@ class _RecordingRunner(Runner):
         return [self._run_recording(recording) for recording in samples]
 
     def _run_recording(self, recording: Tensors) -> Tensors:
-        if isinstance(self.model, Stateful):
-            frames = self.model.run_recording(self.stream.frames(recording))
-        else:
-            frames = (outputs for _, outputs in self.stream.trace(self.model, recording))
         count = self.stream.frame_count(recording)
         stacked: Tensors = {}
-        for index, outputs in enumerate(frames):
+        for index, (_, outputs) in enumerate(self.stream.trace(self.model, recording)):
             if index == 0:
                 first = {name: outputs[name] for name in self.stream.scored(outputs)}
                 stacked = {name: np.zeros((count, *each.shape), each.dtype) for name, each in first.items()}

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
-from pipeline.backends.float16 import count_casts, half_runner, to_half
+from pipeline.backends.float16 import HalfSession, count_casts, to_half
 from pipeline.model.network import Network
 from pipeline.model.passes import prepare
 from pipeline.quant.float16 import float32_nodes
@@ -98,7 +98,7 @@ def test_every_constant_and_attribute_is_converted_consistently(tmp_path, body, 
     assert count_casts(half) == 2
     stored = {tensor.name for tensor in half.graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT}
     assert stored == used.keys() & {"scales"}
-    simulated = [outputs["y"] for outputs in half_runner(half).run([{"x": sample[None]} for sample in samples])]
+    simulated = [outputs["y"] for outputs in HalfSession(half).run([{"x": sample[None]} for sample in samples])]
     for results in (in_tract(tmp_path / "half.onnx", samples), in_onnxruntime(half, samples), simulated):
         assert sqnr(expected, results) > 45
 
@@ -128,7 +128,7 @@ def test_any_mix_of_precisions_in_nested_subgraphs_is_valid_and_right(kept):
     half = to_half(plan_of(model, {}, keep_float32=tuple(kept)))
 
     onnx.checker.check_model(half, full_check=True)
-    (simulated,) = half_runner(half).run([{"x": samples[0][None]}])
+    (simulated,) = HalfSession(half).run([{"x": samples[0][None]}])
     for results in (in_onnxruntime(half, samples), [simulated["y"]]):
         assert sqnr(in_onnxruntime(model, samples), results) > 55
 
@@ -145,7 +145,7 @@ def test_the_runner_rounds_after_each_node_as_the_reference_evaluator_does():
     model = parse(f"g (float[5] x) => (float[5] y) {{ {body} }}", c=100.0)
     half, feeds = to_half(plan_of(model, {})), {"x": np.array([300, 0.1, 1e-4, 3.3, 200], np.float32)}
 
-    (results,) = half_runner(half, ["power"]).run([feeds])
+    (results,) = HalfSession(half, ["power"]).run([feeds])
 
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(results["y"], ReferenceEvaluator(half).run(None, feeds)[0])
@@ -163,7 +163,7 @@ def test_latency_is_that_of_the_shipped_file_and_not_of_the_rounding_simulation(
             return super().run(*arguments)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Watched)
-    measure({"half": half_runner(half)}, {"x": np.ones(1, np.float32)}, nullcontext)
+    measure({"half": HalfSession(half)}, {"x": np.ones(1, np.float32)}, nullcontext)
 
     assert [onnx.load_from_string(each) for each in set(timed)] == [half]
 

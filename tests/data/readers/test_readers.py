@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from pipeline.data.items import Entry
 from pipeline.data.readers import FileReader
@@ -88,6 +88,15 @@ def test_a_jpeg_is_turned_upright_and_ignores_trailing_bytes(tmp_path, mode, cha
     (tmp_path / "x.jpg").write_bytes((tmp_path / "x.jpg").read_bytes() + bytes(100))
 
     assert read(tmp_path / "x.jpg").shape == (5, 4, channels)
+
+
+def test_a_png_with_much_metadata_is_turned_upright(tmp_path):
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x0112] = 6
+    text.add_text("history", "x" * 3_000_000, zip=True)
+    Image.new("RGB", (5, 4)).save(tmp_path / "x.png", exif=exif, pnginfo=text)
+
+    assert read(tmp_path / "x.png").shape == (5, 4, 3)
 
 
 @pytest.mark.parametrize("suffix", ["png", "bmp", "tif", "ppm"])

@@ -77,14 +77,6 @@ def test_constants_alone_do_not_cut_frames():
     assert set(frame_samples(stream, ones(1), session)[0]) == set(INPUTS)
 
 
-def test_a_runner_that_keeps_its_own_state_gets_whole_recordings():
-    class Counting:
-        def run_recording(self, frames):
-            return ({"y": np.array([index, len(frame)])} for index, frame in enumerate(frames))
-
-    assert stream_of(**KEYS).runner(Counting()).run(ones(2))[0]["y"].tolist() == [[0, 2], [1, 2]]
-
-
 def test_an_empty_recording_is_refused():
     with pytest.raises(DataError, match="x has 0 steps"):
         stream_of(**KEYS).runner(Session(running_sum())).run(ones(0))

@@ -44,7 +44,7 @@ def assess_folder(
         "rescaling": section.rescaling.value,
         "verified": checked > 0,
         "bit_exact_samples": checked,
-        "kernels": runner.kernels() if isinstance(runner, Binary) else None,
+        "kernels": runner.greeting() if isinstance(runner, Binary) else None,
     }
     return Assessment(facts, tuple(failures), (_UNVERIFIED,) if runner is None else ())
 

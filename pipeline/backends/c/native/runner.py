@@ -28,12 +28,15 @@ def load_binary(section: CSettings, plan: Plan, folder: Path, scratch: Path, pro
         return None
     binary = Binary(lower(plan, section.rescaling), [str(own.resolve() / "model_run")], probes)
     compiler.build(folder, own / "model_run", ["-DQ_TRACE"] if binary.probes else [])
-    binary.runtime = f"C, {binary.kernels()}, {compiler.version()}"
+    binary.runtime = f"C, {binary.greeting()}, {compiler.version()}"
     return binary
 
 
 class Binary(PipedRunner):
-    """With probes, `command` must have been built with Q_TRACE, and sends each step's output first."""
+    """With probes, `command` must have been built with Q_TRACE, and sends each step's output first.
+
+    Its greeting names its kernels.
+    """
 
     runtime = "C"
 
@@ -63,9 +66,6 @@ class Binary(PipedRunner):
         each = self._trace_bytes + 8
         reply = self.ask(self._request(sample, repeats), self._trace_bytes + repeats * each)
         return [float(np.frombuffer(reply, "<f8", 1, len(reply) - 8 - run * each)[0]) for run in range(repeats)]
-
-    def kernels(self) -> str:
-        return self.greeting()
 
     def _request(self, sample: Tensors, repeats: int) -> bytes:
         state = bytearray(self._state_bytes)
