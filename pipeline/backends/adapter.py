@@ -1,4 +1,4 @@
-"""The adapter that runs one of Quantini's own exports, such as the C one, in a child process."""
+"""The adapter that runs the C export in a child process."""
 
 import tempfile
 from pathlib import Path
@@ -7,9 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 import pipeline
-from pipeline.backends.c import sections  # noqa: F401  Registers the type.
+from pipeline.backends.c.sections import CExport
 from pipeline.qgraph.storage import load_plans
-from pipeline.recipe.sections.registry import Role, section_types
 from pipeline.support.errors import ModelError
 
 
@@ -19,7 +18,7 @@ def version(options: dict[str, Any]) -> str:
 
 def load(model: str, feeds: dict[str, Any], outputs: list[str], options: dict[str, Any]) -> Any:
     """The export stands for `model`, and returns those of `outputs` that it can reach."""
-    exporter: Any = TypeAdapter(section_types(Role.EXPORT)[options["type"]]).validate_python(options["keys"])
+    exporter = TypeAdapter(CExport).validate_python(options["keys"])
     plan = load_plans(Path(options["plan"]).read_bytes()).of()
     probes = [name for name in outputs if name not in plan.outputs]
     runner = exporter.load(plan, Path(options["folder"]), Path(tempfile.mkdtemp()), probes)

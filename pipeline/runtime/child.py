@@ -10,9 +10,9 @@ import sys
 import tempfile
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class RuntimeFaultError(ModelError):
         self.args = (kind, message)
 
 
-class Child:
+class Child(AbstractContextManager["Child"]):
     """Starts on first use, and again after a crash or a hang, which also lose its loaded models."""
 
     def __init__(self, runtime: Runtime, timeout: float) -> None:
@@ -46,9 +46,6 @@ class Child:
         self.lock = threading.Lock()  # All models share the files that arrays travel in.
         self._handles = itertools.count()
         self.version = ""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -117,9 +114,9 @@ class Child:
         return reply
 
     def _stop(self) -> None:
-        process, self.process = self.process, None
-        if process:
-            process.close()
+        if self.process:
+            self.process.close()
+        self.process = None
 
     def _environment(self) -> dict[str, str]:
         """Temporary files go where they are removed even after a crash."""

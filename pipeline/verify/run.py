@@ -73,7 +73,7 @@ def _equipped(runtime: Runtime, benches: Benches, directory: Path) -> Runtime:
     if runtime.name == "c":
         (plan := benches.scratch / "plan.zip").write_bytes(save_plans(Plans((benches.plan,))))
         keys = TypeAdapter(type(benches.exporter)).dump_python(benches.exporter, mode="json")
-        return runtime.with_options(type=benches.exporter.TYPE, keys=keys, plan=str(plan), folder=str(folder))
+        return runtime.with_options(keys=keys, plan=str(plan), folder=str(folder))
     return runtime
 
 

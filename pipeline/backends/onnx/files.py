@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from pipeline.backends.float16.convert import count_casts, to_half
 from pipeline.backends.onnx.backend import Precision
 from pipeline.ir.editing import for_shipping
 from pipeline.qgraph.plan import Plan
@@ -20,8 +21,6 @@ def model_for(plan: Plan, precision: Precision) -> onnx.ModelProto:
     if precision is Precision.INT8:
         model = to_qdq(plan)
     else:
-        from pipeline.backends.float16 import to_half
-
         floats = to_half(plan) if precision is Precision.FLOAT16 else plan.source
         model = for_shipping(ir.serde.deserialize_model(floats))
     try:
@@ -34,8 +33,6 @@ def model_for(plan: Plan, precision: Precision) -> onnx.ModelProto:
 
 def facts_about(path: Path, plan: Plan, precision: Precision) -> dict[str, Any]:
     if precision is Precision.FLOAT16:
-        from pipeline.backends.float16 import count_casts
-
         return {"casts": count_casts(onnx.load(path)), "float32_nodes": list(plan.keep_float32)}
     if precision is Precision.INT8 and plan.integer_io:
         names = [*plan.inputs, *plan.outputs]

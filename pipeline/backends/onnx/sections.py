@@ -34,16 +34,13 @@ class OnnxExport(Exporter):
     def load(
         self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
     ) -> Runner:
-        path = self.artifact(folder)
-        if self.precision is Precision.FLOAT16:
-            from pipeline.backends.float16 import HalfSession
+        from pipeline.backends.float16.simulate import HalfSession
+        from pipeline.backends.onnx.files import IntegerInterface
 
-            return HalfSession(path, probes, on)
-        if self.precision is Precision.INT8 and plan.integer_io:
-            from pipeline.backends.onnx.files import IntegerInterface
-
-            return IntegerInterface(Session(path, probes, on=on), plan)
-        return Session(path, probes, on=on)
+        session = (HalfSession if self.precision is Precision.FLOAT16 else Session)(
+            self.artifact(folder), probes, on=on
+        )
+        return IntegerInterface(session, plan) if self.precision is Precision.INT8 and plan.integer_io else session
 
     def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
         from pipeline.backends.onnx.files import facts_about

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
-from pipeline.backends.float16 import HalfSession, count_casts, to_half
+from pipeline.backends.float16.convert import count_casts, to_half
+from pipeline.backends.float16.simulate import HalfSession
 from pipeline.model.network import Network
 from pipeline.model.passes import prepare
 from pipeline.quant.float16 import float32_nodes
