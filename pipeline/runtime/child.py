@@ -11,17 +11,21 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from pipeline.runtime.base import Runner, Tensors
-from pipeline.runtime.runtimes import ADAPTERS, Runtime
+from pipeline.runtime.runtimes import ADAPTERS, ONNX_RUNTIMES, Runtime
+from pipeline.runtime.session import Session
 from pipeline.support.errors import ModelError, QuantiniError
 from pipeline.support.process import ChildProcess, NoAnswerError
 
 _START_SECONDS = 120.0  # Importing a large library from a cold disk is not a hang.
+_REMOTE_SECONDS = 120.0
 _LONGEST_MESSAGE = 400
 
 
@@ -159,6 +163,44 @@ class Loaded(Runner):
         with self.child.lock:
             reply = self.child.ask("repeat", "repeating a run", fields, feeds, grace=seconds)
         return reply["seconds"], reply["memory"]
+
+
+class RemoteSession(Session):
+    """A `Session` in a child process, whose interpreter needs only NumPy and ONNX Runtime 1.15 or later.
+
+    It raises QuantiniError where the runtime is missing, refuses the model, crashes or hangs.
+    """
+
+    def __init__(self, model: Path, interpreter: Path | None = None, probes: Sequence[str] = ()) -> None:
+        proto = onnx.load(model)
+        stored = {tensor.name for tensor in proto.graph.initializer}
+        given = [value for value in proto.graph.input if value.name not in stored]
+        self.inputs = [value.name for value in given]
+        self.outputs = list(dict.fromkeys([*(value.name for value in proto.graph.output), *probes]))
+        self._leading = {value.name: dims[0].dim_value for value in given if (dims := value.type.tensor_type.shape.dim)}
+        runtime = ONNX_RUNTIMES["onnxruntime-other" if interpreter else "onnxruntime"]
+        self._child = Child(
+            replace(runtime, name=f"{interpreter or 'onnxruntime'}", interpreter=interpreter), _REMOTE_SECONDS
+        )
+        try:
+            if added := self.outputs[len(proto.graph.output) :]:
+                proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
+                onnx.save(proto, model := self._child.folder / "probed.onnx")
+            self._loaded = self._child.load(model, {}, self.outputs)
+        except BaseException:
+            self.close()
+            raise
+        self.runtime = f"onnxruntime {self._child.version}"
+
+    def call(self, feeds: Tensors) -> Tensors:
+        return self._loaded.call({name: feeds[name] for name in self.inputs})
+
+    def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
+        feeds = self.fill_batch([sample])
+        return self._loaded.time({name: feeds[name] for name in self.inputs}, repeats)
+
+    def close(self) -> None:
+        self._child.close()
 
 
 def _reply(line: bytes) -> dict[str, Any] | None:

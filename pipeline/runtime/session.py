@@ -71,7 +71,8 @@ class Session(Runner):
                 source, options, [(on.name, dict(on.options))], enable_fallback=False
             )
         except Exception as error:  # Its exceptions share no narrower base.
-            raise ModelError(f"ONNX Runtime cannot load the model: {_reason(error)}", fix=_load_fix(error)) from error
+            fix = next((fix for symptom, fix in _LOAD_FIXES.items() if symptom in str(error)), "")
+            raise ModelError(f"ONNX Runtime cannot load the model: {_reason(error)}", fix=fix) from error
         if on.name not in self._session.get_providers():  # It only warns, and goes on with the CPU.
             raise ModelError(f"ONNX Runtime cannot start {on.name}", fix="install a build of onnxruntime that has it")
         self.runtime = f"onnxruntime {onnxruntime.__version__}" + ("" if on.name == CPU.name else f", {on.name}")
@@ -120,10 +121,6 @@ class Session(Runner):
 def _reason(error: Exception) -> str:
     """Without the status code, and the C++ file and signature that it came from."""
     return _INTERNALS.sub("", str(error)).strip()
-
-
-def _load_fix(error: Exception) -> str:
-    return next((fix for symptom, fix in _LOAD_FIXES.items() if symptom in str(error)), "")
 
 
 def _as_fed(value: Any) -> Any:

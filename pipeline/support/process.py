@@ -17,13 +17,15 @@ _PRINTED_BYTES = 65536
 
 
 def run_program(command: Sequence[str], timeout: float, folder: Path | None = None) -> subprocess.CompletedProcess[str]:
-    """Run it to its end. One that cannot start or takes too long has failed, with the reason as its stderr."""
+    """Run it to its end. One that cannot start or takes too long has failed too, and `stderr` always says why."""
     try:
-        return subprocess.run(
+        done = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=timeout
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(command, 1, "", str(error))
+    done.stderr = done.stderr.strip()[-2000:] or f"exit status {done.returncode}"
+    return done
 
 
 class NoAnswerError(Exception):

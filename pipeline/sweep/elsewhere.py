@@ -50,7 +50,7 @@ def runtime_version(interpreter: Path) -> str:
 
 def measure_elsewhere(job: Job, result: RunResult, folder: Path, interpreter: Path, *, timed: bool) -> RunResult:
     """`result` with the other runtime's figures. Exports are still held against our own run of the float model."""
-    from pipeline.runtime.remote import RemoteSession
+    from pipeline.runtime.child import RemoteSession
 
     files = {name: folder / export.path for name, export in result.exports.items() if export.type == "ONNX"}
     if not files:

@@ -4,7 +4,6 @@ import os
 import platform
 import shlex
 import shutil
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +28,7 @@ class Compiler:
         sources = sorted(path.name for path in folder.glob("*.c"))
         done = run_program([*self.command, *flags, *sources, "-lm", "-o", str(binary.resolve())], _SECONDS, folder)
         if done.returncode:
-            raise ModelError(f"{self.command[0]} cannot build the C export: {_cause(done)}", fix=_FIX)
+            raise ModelError(f"{self.command[0]} cannot build the C export: {done.stderr}", fix=_FIX)
 
     def version(self) -> str:
         return run_program([self.command[0], "--version"], _SECONDS).stdout.partition("\n")[0] or self.command[0]
@@ -73,11 +72,7 @@ def _probe(command: Sequence[str], scratch: Path) -> str:
     except OSError as error:
         return f"cannot write to {scratch}: {error.strerror}"
     if (done := run_program([*command, str(source), "-o", str(binary)], _SECONDS)).returncode:
-        return f"{command[0]} cannot build an empty program: {_cause(done)}"
+        return f"{command[0]} cannot build an empty program: {done.stderr}"
     if (done := run_program([str(binary)], _SECONDS)).returncode:
-        return f"what {command[0]} builds in {scratch} does not run: {_cause(done)}"
+        return f"what {command[0]} builds in {scratch} does not run: {done.stderr}"
     return ""
-
-
-def _cause(done: subprocess.CompletedProcess[str]) -> str:
-    return done.stderr.strip()[-2000:] or f"exit status {done.returncode}"

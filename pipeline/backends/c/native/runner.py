@@ -38,8 +38,6 @@ class Binary(PipedRunner):
     Its greeting names its kernels.
     """
 
-    runtime = "C"
-
     def __init__(self, program: Program, command: Sequence[str], probes: Sequence[str] = ()) -> None:
         super().__init__("the C export", [*command, "--serve"])
         self.program = program

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
-from pipeline.runtime.remote import RemoteSession
+from pipeline.runtime.child import RemoteSession
 from pipeline.runtime.runtimes import ADAPTERS
 from pipeline.support.errors import QuantiniError
 from tests.verify.helpers import normal, parse, residual
