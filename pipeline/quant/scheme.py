@@ -48,10 +48,10 @@ class Scheme:
             return Encoding(f"int{bits}", self._scale(max(-low, high) / (2 ** (bits - 1) - 1)), 0)
         top = 2**bits - 1
         if low == -high < 0:
-            # An odd number of steps would put evenly spaced values, such as centred pixels, all halfway between codes.
+            # An odd number of steps would put evenly spaced values, such as centred pixels, all halfway between levels.
             return Encoding(f"uint{bits}", self._scale(high / (top // 2)), top // 2 + 1)
         scale = self._scale((high - low) / top)
-        # A scale rounded up leaves spare codes, which the two ends share.
+        # A scale rounded up leaves spare levels, which the two ends share.
         zero_point = round(top * low / (low - high)) if low < 0 else 0
         return Encoding(f"uint{bits}", scale, zero_point)
 

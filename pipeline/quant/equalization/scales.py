@@ -1,6 +1,6 @@
 """Stretches each channel towards its tensor's full range, and has the next layer's weights undo it.
 
-One scale for a whole tensor leaves its quiet channels only a few codes. Stretching them is free for the layer that
+One scale for a whole tensor leaves its quiet channels only a few levels. Stretching them is free for the layer that
 writes them, which has a scale for each channel, but unbalances the rows of the layer that reads them. How far to go
 is decided by a model of both errors.
 """

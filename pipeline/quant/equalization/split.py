@@ -1,6 +1,6 @@
 """Gives a first layer a second copy of its input, holding the magnified error of the first.
 
-Audio spans more decades than 256 codes can. The layer's weights for the second copy are its own, scaled down, so
+Audio spans more decades than 256 levels can. The layer's weights for the second copy are its own, scaled down, so
 the sum is the same float function and the layer remains an ordinary int8 one.
 """
 
@@ -16,7 +16,7 @@ from pipeline.qgraph.plan import DOMAIN, SPLIT_INPUT
 from pipeline.quant.placement import Placement
 
 GAIN = 8.0
-"""A larger gain refines the input, but leaves the second copy's weights fewer codes."""
+"""A larger gain refines the input, but leaves the second copy's weights fewer levels."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Blocks:
 
     def joined(self, fit: Fit) -> Fit:
         shift = self._side_by_side(fit.shift).sum(axis=2, keepdims=True)
-        return Fit(self._side_by_side(fit.codes), fit.scale[:: self.count], shift)
+        return Fit(self._side_by_side(fit.integers), fit.scale[:: self.count], shift)
 
     def _side_by_side(self, blocked: Array) -> Array:
         groups, outputs = len(blocked) // self.count, blocked.shape[1]

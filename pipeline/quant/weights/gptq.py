@@ -20,7 +20,7 @@ _SCALE_SPAN = (0.9, 1.08)
 
 @dataclass(frozen=True)
 class Fit:
-    codes: Array
+    integers: Array
     scale: Array
     shift: Array
     """What to add to the bias."""
@@ -88,9 +88,9 @@ def fit_layer(problem: Problem, seen: Moments, held_back: Moments | None = None)
         changes = [trial.restored(trial.solve(damping)[1]) for damping in _DAMPINGS]
         losses = [_loss(each, trial.shift(each), held_back) for each in changes]
         change = normal.solve(_DAMPINGS[int(np.argmin(losses))])[1]
-    codes, scale = _round(problem, normal.ordered(problem.matrix) + change, factor)
-    codes = normal.restored(codes)
-    return Fit(codes, scale, normal.shift(codes * scale - problem.matrix))
+    integers, scale = _round(problem, normal.ordered(problem.matrix) + change, factor)
+    integers = normal.restored(integers)
+    return Fit(integers, scale, normal.shift(integers * scale - problem.matrix))
 
 
 def _round(problem: Problem, target: Array, factor: Array) -> tuple[Array, Array]:
@@ -104,11 +104,11 @@ def _round(problem: Problem, target: Array, factor: Array) -> tuple[Array, Array
     nudges = np.append(1.0, np.linspace(*_SCALE_SPAN, count - 1)).astype(np.float32)
     scales = scale[:, :, None] * nudges[:, None]
     wanted = (target[:, :, None] / scales).reshape(groups, -1, width)
-    codes = round_with_feedback(wanted, factor, problem.bits)
-    losses = np.sum((((wanted - codes) @ factor).reshape(groups, outputs, count, width) * scales) ** 2, axis=3)
+    integers = round_with_feedback(wanted, factor, problem.bits)
+    losses = np.sum((((wanted - integers) @ factor).reshape(groups, outputs, count, width) * scales) ** 2, axis=3)
     best = np.argmin(losses, axis=2)[:, :, None, None]
-    codes = codes.reshape(groups, outputs, count, width)
-    return np.take_along_axis(codes, best, axis=2)[:, :, 0], np.take_along_axis(scales, best, axis=2)[:, :, 0]
+    integers = integers.reshape(groups, outputs, count, width)
+    return np.take_along_axis(integers, best, axis=2)[:, :, 0], np.take_along_axis(scales, best, axis=2)[:, :, 0]
 
 
 def round_with_feedback(values: Array, factor: Array, bits: int) -> Array:
@@ -118,7 +118,7 @@ def round_with_feedback(values: Array, factor: Array, bits: int) -> Array:
     nearest plane, which is also what GPTQ computes.
     """
     wanted = np.ascontiguousarray(values.mT, factor.dtype)
-    errors, codes = wanted.copy(), np.empty_like(wanted)
+    errors, integers = wanted.copy(), np.empty_like(wanted)
     pivots = np.diagonal(factor, axis1=1, axis2=2)[:, :, None]
     for end in range(wanted.shape[1], 0, -_BLOCK):
         start = max(end - _BLOCK, 0)
@@ -127,9 +127,9 @@ def round_with_feedback(values: Array, factor: Array, bits: int) -> Array:
         for column in range(end - 1, start - 1, -1):
             row = column - start
             owed = feedback[:, row : row + 1, row + 1 : end - start] @ errors[:, column + 1 : end]
-            codes[:, column] = round_to(wanted[:, column] + owed[:, 0], bits)
-            errors[:, column] -= codes[:, column]
-    return codes.mT
+            integers[:, column] = round_to(wanted[:, column] + owed[:, 0], bits)
+            errors[:, column] -= integers[:, column]
+    return integers.mT
 
 
 def _factor_and_solve(hessian: Array, gradient: Array) -> tuple[Array, Array]:

@@ -90,11 +90,11 @@ def round_to(values: Array, bits: int) -> Array:
 
 
 def integer_layer(
-    layer: Linear, codes: Array, scale: Array, bias: Array, source: Encoding | None, scheme: Scheme, bits: int
+    layer: Linear, integers: Array, scale: Array, bias: Array, source: Encoding | None, scheme: Scheme, bits: int
 ) -> Layer:
-    """Pack a matrix of codes, its row scales and a float bias for the plan."""
+    """Pack a matrix of integers, its row scales and a float bias for the plan."""
     axis = weight_inputs(layer.node)[1]
-    weights = _weights(layer.weight_from(codes), scale.reshape(-1)[: layer.shape[axis]], axis, bits, scheme)
+    weights = _weights(layer.weight_from(integers), scale.reshape(-1)[: layer.shape[axis]], axis, bits, scheme)
     if source is None or not layer.takes_bias:
         return Layer({1: weights})
     steps = (np.float32(source.scale) * scale.reshape(-1)).astype(np.float64)
@@ -105,12 +105,12 @@ def nearest_layer(layer: Linear, source: Encoding | None, scheme: Scheme, bits: 
     """Weights rounded to nearest. Given each input channel's `mean`, the bias takes up the shift that this causes."""
     matrix, bias = layer.matrix(), layer.bias.astype(np.float64)
     scale = layer_scales(layer, matrix, bias, source, scheme, bits)
-    codes = round_to(matrix / scale, bits)
+    integers = round_to(matrix / scale, bits)
     if mean is not None and layer.node.op_type != "ConvTranspose":  # Its outputs each meet only some of the taps.
-        bias = bias + np.sum((matrix - codes * scale) * layer.by_column(mean), axis=2).reshape(-1)
-    return integer_layer(layer, codes, scale, bias, source, scheme, bits)
+        bias = bias + np.sum((matrix - integers * scale) * layer.by_column(mean), axis=2).reshape(-1)
+    return integer_layer(layer, integers, scale, bias, source, scheme, bits)
 
 
-def _weights(codes: Array, scale: Array, axis: int, bits: int, scheme: Scheme) -> Weights:
-    values = np.ascontiguousarray(codes, np.int8)
+def _weights(integers: Array, scale: Array, axis: int, bits: int, scheme: Scheme) -> Weights:
+    values = np.ascontiguousarray(integers, np.int8)
     return Weights(values, scale if scheme.per_channel else scale[0].reshape(()), axis, bits)

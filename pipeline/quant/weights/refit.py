@@ -138,7 +138,7 @@ class _Refit:
         )
         fit = blocks.joined(fit_layer(blocks.problem(problem), moments, held_back))
         shifted = bias + fit.shift.reshape(-1)
-        self.layers[key] = integer_layer(layer, fit.codes, fit.scale, shifted, encoding, self.scheme, bits)
+        self.layers[key] = integer_layer(layer, fit.integers, fit.scale, shifted, encoding, self.scheme, bits)
 
 
 def _spread(count: int, wanted: int, seed: int) -> Array:

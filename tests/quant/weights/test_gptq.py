@@ -55,8 +55,8 @@ def test_rounding_beats_nearest_on_unseen_correlated_inputs(groups, width):
     fit = fit_layer(problem(matrix), moments(seen, nothing), moments(held_back, nothing))
 
     nearest = np.rint(matrix / fit.scale) * fit.scale
-    ours = np.mean(((fit.codes * fit.scale - matrix) @ unseen + fit.shift) ** 2)
-    assert np.abs(fit.codes).max() <= 63
+    ours = np.mean(((fit.integers * fit.scale - matrix) @ unseen + fit.shift) ** 2)
+    assert np.abs(fit.integers).max() <= 63
     assert ours < np.mean(np.var((nearest - matrix) @ unseen, axis=2)) / 2
 
 
@@ -67,7 +67,7 @@ def test_the_refit_undoes_a_gain_and_an_offset_in_its_input():
 
     fit = fit_layer(problem(matrix, bits=8), moments(distorted, matrix @ (exact - distorted)))
 
-    np.testing.assert_allclose((fit.codes * fit.scale) @ distorted + fit.shift, matrix @ exact, atol=0.15)
+    np.testing.assert_allclose((fit.integers * fit.scale) @ distorted + fit.shift, matrix @ exact, atol=0.15)
 
 
 def test_held_back_samples_stop_a_fit_to_noise():
@@ -79,7 +79,7 @@ def test_held_back_samples_stop_a_fit_to_noise():
 
     total = seen + held_back
     plain_change = total.rx @ np.linalg.inv(total.xx)
-    assert np.linalg.norm(fit.codes * fit.scale - matrix) < np.linalg.norm(plain_change) / 2
+    assert np.linalg.norm(fit.integers * fit.scale - matrix) < np.linalg.norm(plain_change) / 2
 
 
 def test_tensors_beyond_the_memory_share_come_back_from_disk():
@@ -96,7 +96,7 @@ def test_sums_that_are_not_positive_definite_fall_back_to_nearest():
     matrix, zeros = np.random.default_rng(5).normal(size=(1, 1, 2)), np.zeros((1, 1, 2))
     broken = Moments(1, zeros.mT, zeros[..., :1], np.array([[[0.0, 1.0], [1.0, 0.0]]]), zeros)
     fit = fit_layer(replace(problem(matrix), free_scales=False), broken)
-    np.testing.assert_array_equal(fit.codes, np.rint(matrix / fit.scale))
+    np.testing.assert_array_equal(fit.integers, np.rint(matrix / fit.scale))
 
 
 def test_nudged_scales_lower_the_error_of_short_rows():
@@ -104,5 +104,5 @@ def test_nudged_scales_lower_the_error_of_short_rows():
     matrix, x = rng.normal(size=(1, 64, 8)), correlated(rng, 8, 2000)
     sums = moments(x, np.zeros((1, 64, 2000)))
     nudged, fixed = (fit_layer(replace(problem(matrix), free_scales=free), sums) for free in (True, False))
-    errors = [np.mean(((fit.codes * fit.scale - matrix) @ x + fit.shift) ** 2) for fit in (nudged, fixed)]
+    errors = [np.mean(((fit.integers * fit.scale - matrix) @ x + fit.shift) ** 2) for fit in (nudged, fixed)]
     assert errors[0] < errors[1] / 1.5
