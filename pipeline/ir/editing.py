@@ -117,6 +117,12 @@ def for_shipping(model: ir.Model) -> onnx.ModelProto:
     return shipped
 
 
+def stored_as(array: Array, dtype: ir.DataType, name: str | None = None) -> ir.TensorProtocol:
+    """In another float type. Finite values stay finite, so that a mask or a bound remains one."""
+    wide, limit = array.astype(np.float64), float(np.finfo(dtype.numpy()).max)
+    return ir.tensor(np.where(np.isfinite(wide), np.clip(wide, -limit, limit), wide).astype(dtype.numpy()), name=name)
+
+
 def channel_vector(values: Array, tensor_rank: int, axis: int, channels: int) -> Array | None:
     """`values` as one number a channel, if that is all that broadcasting them does."""
     if values.ndim > tensor_rank:
@@ -196,6 +202,15 @@ class Editor:
         result = ir.Value(name=self.fresh(name), type=inputs[0].type, shape=None if shape is None else shape.copy())
         node = ir.node(op_type, inputs, attributes, domain=domain, outputs=[result], name=result.name)
         before.graph.insert_before(before, node)
+        return result
+
+    def end_with(self, output: ir.Value, op_type: str, suffix: str, **attributes: Any) -> ir.Value:
+        """Put a node behind one of the model's outputs. Its result takes the output's name and place."""
+        result = ir.Value(name=output.name, type=output.type, shape=output.shape)
+        output.name = self.fresh(f"{output.name}/{suffix}")
+        self.model.graph.append(ir.node(op_type, [output], attributes, outputs=[result]))
+        for index in [index for index, each in enumerate(self.model.graph.outputs) if each is output]:
+            self.model.graph.outputs[index] = result
         return result
 
     def take_over(self, result: ir.Value, *gone: ir.Node) -> None:

@@ -1,4 +1,7 @@
-"""The parts of a tensor that may hold different things, as far as the last nodes of the graph tell."""
+"""The parts of a tensor that may hold different things, as far as the last nodes of the graph tell.
+
+It only reads the stored graph. Every Target imports it, and onnx-ir would add about 0.4 s to that.
+"""
 
 from __future__ import annotations
 

@@ -7,8 +7,8 @@ import onnx
 import onnx_ir as ir
 
 from pipeline.backends.float16.portable import make_portable
-from pipeline.backends.float16.retype import FLOAT, HALF, cast, insert_after, set_type, stored_as
-from pipeline.ir.editing import Editor, for_shipping, name_of, node_key
+from pipeline.backends.float16.retype import FLOAT, HALF, cast, insert_after, set_type
+from pipeline.ir.editing import Editor, for_shipping, name_of, node_key, stored_as
 from pipeline.qgraph.plan import Plan
 from pipeline.quant.float16.slots import (
     Slot,
@@ -92,8 +92,7 @@ class _Conversion:
                 insert_after(value, [cast(value, twin)])
             else:
                 assert value.graph is not None
-                twin.const_value = stored_as(value.const_value.numpy(), dtype)
-                twin.const_value.name = name
+                twin.const_value = stored_as(value.const_value.numpy(), dtype, name)
                 value.graph.register_initializer(twin)
         return self._twins[value]
 

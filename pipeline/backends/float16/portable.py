@@ -36,7 +36,7 @@ def _gemm_factors(node: ir.Node, editor: Editor) -> None:
     total = times(product, alpha)
     if bias is not None:
         total = editor.insert(node, "Add", [total, times(bias, beta)], f"{name}/sum")
-    _replace(node, total)
+    editor.take_over(total, node)
 
 
 def _transpose_before_matmul(node: ir.Node, editor: Editor) -> None:
@@ -53,16 +53,8 @@ def _transpose_before_matmul(node: ir.Node, editor: Editor) -> None:
         widened = editor.insert(node, "Unsqueeze", [required(node, 0), first], f"{name}/lifted")
         moved = editor.insert(node, "Transpose", [widened], f"{name}/moved", {"perm": [0, *(at + 1 for at in order)]})
         lowered = editor.insert(node, "Squeeze", [moved, first], f"{name}/lowered")
-        widened.shape, moved.shape, lowered.shape = None, None, result.shape
-        _replace(node, lowered)
-
-
-def _replace(node: ir.Node, result: ir.Value) -> None:
-    name = node_key(node)
-    node.outputs[0].replace_all_uses_with(result, replace_graph_outputs=True)
-    assert node.graph is not None
-    node.graph.remove(node, safe=True)
-    result.name = name
+        widened.shape = moved.shape = None
+        editor.take_over(lowered, node)
 
 
 def _recurrent_defaults(node: ir.Node, editor: Editor) -> None:

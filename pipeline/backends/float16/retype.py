@@ -3,8 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.quant.float16.ranges import LARGEST
-from pipeline.recipe.spec import Array
+from pipeline.ir.editing import stored_as
 
 HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -15,13 +14,6 @@ _TYPE_ATTRIBUTE = {
     **dict.fromkeys(["RandomNormalLike", "RandomUniformLike"], "dtype"),
     **dict.fromkeys(["HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"], "output_datatype"),
 }
-
-
-def stored_as(array: Array, dtype: ir.DataType) -> ir.TensorProtocol:
-    """Finite values stay finite, so that a bound of 3.4e38 remains a bound."""
-    if dtype == HALF:
-        array = np.where(np.isfinite(array), np.clip(array, -LARGEST, LARGEST), array)
-    return ir.tensor(array.astype(dtype.numpy()))
 
 
 def set_type(value: ir.Value, dtype: ir.DataType) -> None:

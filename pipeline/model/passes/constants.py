@@ -24,13 +24,8 @@ def fold(editor: Editor) -> None:
 
 def compute_outputs(editor: Editor) -> None:
     """Give each constant output a node, so that every output is either fed or computed."""
-    graph = editor.model.graph
-    for index, value in enumerate(list(graph.outputs)):
-        if value.is_initializer():
-            result = ir.Value(name=value.name, type=value.type, shape=value.shape)
-            value.name = editor.fresh(f"{value.name}/constant")
-            graph.append(ir.node("Identity", [value], outputs=[result]))
-            graph.outputs[index] = result
+    for value in [value for value in dict.fromkeys(editor.model.graph.outputs) if value.is_initializer()]:
+        editor.end_with(value, "Identity", "constant")
 
 
 def _static_shape(node: ir.Node) -> dict[str, Array] | None:

@@ -1,16 +1,13 @@
 """Moves a model whose layers compute in another float type to float32, the one that the quantizer reads."""
 
-import numpy as np
 import onnx_ir as ir
 
-from pipeline.ir.editing import Editor, all_values, attribute, constant, name_of, operand, set_attributes
+from pipeline.ir.editing import Editor, all_values, attribute, constant, operand, set_attributes, stored_as
 from pipeline.ops.base import Kind
 from pipeline.ops.table import operator
-from pipeline.recipe.spec import Array
 
 _OTHER_FLOATS = {ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE}
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
-_FLOAT32_LIMIT = float(np.finfo(np.float32).max)
 
 
 def to_float32(editor: Editor) -> None:
@@ -29,7 +26,7 @@ def to_float32(editor: Editor) -> None:
     for value in inputs:
         _cast_input(editor, value)
     for value, dtype in outputs.items():
-        _cast_output(editor, value, dtype)
+        editor.end_with(value, "Cast", "float32", to=int(dtype)).type = ir.TensorType(dtype)
     _drop_idle_casts(editor)
 
 
@@ -38,17 +35,10 @@ def _layer_types(model: ir.Model) -> set[ir.DataType | None]:
     return {value.dtype for node in layers for index, _ in operator(node).weights if (value := operand(node, index))}
 
 
-def _narrowed(values: Array, name: str | None) -> ir.TensorProtocol:
-    """A mask of the lowest float64 must stay finite."""
-    wide = values.astype(np.float64)
-    held = np.where(np.isfinite(wide), np.clip(wide, -_FLOAT32_LIMIT, _FLOAT32_LIMIT), wide)
-    return ir.tensor(held.astype(np.float32), name=name)
-
-
 def _retype_value(value: ir.Value) -> None:
     value.dtype = ir.DataType.FLOAT
     if (values := constant(value)) is not None:
-        value.const_value = _narrowed(values, value.name)
+        value.const_value = stored_as(values, ir.DataType.FLOAT, value.name)
 
 
 def _retype_attributes(node: ir.Node, types: set[ir.DataType]) -> None:
@@ -56,7 +46,7 @@ def _retype_attributes(node: ir.Node, types: set[ir.DataType]) -> None:
         if each.type == ir.AttributeType.INT and name in _TYPE_ATTRIBUTES and each.value in types:
             set_attributes(node, **{name: int(ir.DataType.FLOAT)})
         elif each.type == ir.AttributeType.TENSOR and each.value.dtype in types:
-            set_attributes(node, **{name: _narrowed(each.value.numpy(), each.value.name)})
+            set_attributes(node, **{name: stored_as(each.value.numpy(), ir.DataType.FLOAT, each.value.name)})
 
 
 def _cast_input(editor: Editor, value: ir.Value) -> None:
@@ -66,15 +56,6 @@ def _cast_input(editor: Editor, value: ir.Value) -> None:
         result.type = ir.TensorType(ir.DataType.FLOAT)
         for use in uses:
             use.node.replace_input_with(use.idx, result)
-
-
-def _cast_output(editor: Editor, value: ir.Value, dtype: ir.DataType) -> None:
-    graph, name = editor.model.graph, name_of(value)
-    value.name = editor.fresh(f"{name}/float32")
-    result = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
-    graph.append(ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result]))
-    for index in [index for index, output in enumerate(graph.outputs) if output is value]:
-        graph.outputs[index] = result
 
 
 def _drop_idle_casts(editor: Editor) -> None:

@@ -21,7 +21,8 @@ def pad_every_axis(editor: Editor) -> None:
     for node in editor.nodes("Pad"):
         axes, dimensions = constant(operand(node, 3)), rank(required(node, 0))
         if axes is not None and dimensions:
-            _spread(editor, node, 1, np.zeros(2 * dimensions, np.int64), _at_both_ends(axes % dimensions, dimensions))
+            ends = np.concatenate([axes % dimensions, axes % dimensions + dimensions])
+            _spread(editor, node, 1, np.zeros(2 * dimensions, np.int64), ends)
             node.resize_inputs(3)
 
 
@@ -42,10 +43,6 @@ def resize_every_axis(editor: Editor) -> None:
             _spread(editor, node, 3, shape, axes)
         node.replace_input_with(1, None)
         del node.attributes["axes"]
-
-
-def _at_both_ends(axes: Array, dimensions: int) -> Array:
-    return np.concatenate([axes, axes + dimensions])
 
 
 def _spread(editor: Editor, node: ir.Node, index: int, neutral: Array | ir.Value, places: Array) -> None:

@@ -31,19 +31,14 @@ def with_opset(model: onnx.ModelProto, version: int) -> onnx.ModelProto:
 
 
 def upgraded(old: onnx.ModelProto) -> ir.Model:
-    """A model of an opset before the minimum, at the minimum."""
+    """At the minimum opset, under its old names: the converter renames the result of an operator that it replaces."""
     model = ir.serde.deserialize_model(with_opset(old, MINIMUM_OPSET))
-    _restore_names(model, old)
-    return model
-
-
-def _restore_names(model: ir.Model, old: onnx.ModelProto) -> None:
-    """The converter renames the result of an operator that it replaces."""
     for before, after in _REPLACED.items():
         names = [node.output[0] for node in old.graph.node if node.op_type in (before, after)]
         results = [node.outputs[0] for node in model.graph if is_op(node, after)]
         for name, result in zip(names, results, strict=True) if len(names) == len(results) else ():
             result.name = name
+    return model
 
 
 def round_up_old_shrinks(model: ir.Model, original: onnx.ModelProto) -> None:
