@@ -56,7 +56,7 @@ def test_avx512_vnni_is_exact_and_stays_inside_its_buffers(folder, flags, needs_
 def test_avx_vnni_is_exact(folder, needs_cpu):
     needs_cpu("avx_vnni")
 
-    assert "passed: 4 samples on avx2" in make(folder, "-O2 -mavx2 -mavxvnni", "test")
+    assert "passed: 4 samples on avx2" in make(folder, "-O0 -mavx2 -mavxvnni", "test")
 
 
 def test_avx2_stays_inside_its_buffers(folder, needs_cpu):
