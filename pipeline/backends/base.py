@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from pipeline import __version__
 from pipeline.data.transformation import Transformation
 from pipeline.model.network import Network
 from pipeline.model.streaming.stream import Framing
@@ -44,6 +45,8 @@ class Context:
     """Names by output index, where a Target gives them."""
     examples: tuple[Tensors, ...] = ()
     """A few calibration inputs, for an export that `SHIPS_SAMPLES`."""
+    release: str = __version__
+    """Of the Quantini that made the plan, for files that name their producer."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,10 @@ class Exporter(Section):
     def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
         """Sizes, limits and self-checks. `samples` are the scored inputs, loaded on demand."""
         return Assessment()
+
+    def same_outputs(self, plan: Plan, folder: Path, scratch: Path, earlier: Mapping[str, Path]) -> tuple[bool, str]:
+        """Whether `folder` is known to compute what another release's files of this plan did, and a clause on that."""
+        return False, "whether they compute the same is not known"
 
     def artifact(self, folder: Path) -> Path | None:
         """The model file, where the export has one: its size is the one reported."""

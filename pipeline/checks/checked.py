@@ -48,7 +48,6 @@ class Checked:
     overrides: tuple[Override, ...]
     backends: Mapping[str, Backend]
     """By export."""
-    """What all exports have in common."""
     context: Context
     """For the exporters, without examples."""
     steps: tuple[Step, ...]

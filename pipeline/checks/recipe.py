@@ -7,7 +7,7 @@ from pipeline.checks.faults import Faults
 from pipeline.data.stimuli import Stimuli, build_stimuli
 from pipeline.recipe.load import Recipe, load_recipe
 from pipeline.recipe.sections.registry import Role
-from pipeline.support.errors import Place, Problem
+from pipeline.support.errors import Code, Place, Problem
 
 __all__ = ["Checked", "Recipe", "check_recipe", "check_stimuli", "is_data_only", "load_recipe"]
 
@@ -75,7 +75,7 @@ def is_data_only(recipe: Recipe) -> bool:
 def _missing_model(recipe: Recipe) -> list[Problem]:
     graph = recipe.graph
     # A model's section without its Input is no cell, but it has a problem of its own already.
-    if graph.of(Role.CELL) or any("Input=" in problem.fix for problem in graph.problems):
+    if graph.of(Role.CELL) or any(problem.code is Code.UNWIRED_MODEL for problem in graph.problems):
         return []
     fix = "add a section such as [onnx] with Input=sp, Type=ONNX and File=model.onnx; `quantini stimuli` needs none"
     return [Problem("the recipe has no model", Place(str(recipe.path)), fix=fix)]

@@ -6,7 +6,7 @@ import click
 
 from pipeline.cli.options import debug_option
 from pipeline.report.terminal_text import format_bytes, printable
-from pipeline.support.cache import Cache, parse_size
+from pipeline.support.cache import Cache, size_limit
 
 
 @click.command("cache")
@@ -22,7 +22,7 @@ def command(action: str, size: str | None) -> None:
         raise click.UsageError("--to goes with trim")
     cache = Cache.from_environment()
     if action != "show":
-        limit = 0 if action == "clear" else parse_size(size, "--to") if size else None
+        limit = 0 if action == "clear" else size_limit(size, "--to") if size else None
         click.echo(f"Freed {format_bytes(cache.trim(limit))}.")
     _show(cache)
 

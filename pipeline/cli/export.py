@@ -23,8 +23,8 @@ def command(run: Path, out: Path, plugins: tuple[Path, ...]) -> int:
     rebuilt = export_again(run, out)
     for name, files in rebuilt.files.items():
         click.echo(printable(f"Wrote {out / (files[0] if len(files) == 1 else name)}"))
-    for file in rebuilt.different:
-        click.echo(printable(f"FAILED: {file} is not what the run wrote; its requirements.txt has the versions used"))
-    if not rebuilt.different:
+    for line in (*rebuilt.notes, *(f"FAILED: {each}" for each in rebuilt.failures)):
+        click.echo(printable(line))
+    if not (rebuilt.notes or rebuilt.failures):
         click.echo("Every file has the hash that the run recorded.")
-    return int(bool(rebuilt.different))
+    return int(bool(rebuilt.failures))

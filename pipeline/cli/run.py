@@ -14,6 +14,7 @@ from pipeline.engine.options import Options
 from pipeline.engine.run import run_recipe
 from pipeline.recipe.load import Recipe, load_recipe
 from pipeline.report.terminal import summary
+from pipeline.report.terminal_text import printable
 
 _PATH = click.Path(path_type=Path)
 _WIDTH_IN_A_LOG = 10_000  # A name that is broken over two lines cannot be searched for.
@@ -26,6 +27,7 @@ _WIDTH_IN_A_LOG = 10_000  # A name that is broken over two lines cannot be searc
 @click.option("--jobs", type=click.IntRange(1, 1024), metavar="N", help="Worker threads. Default: one a core.")
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
 @click.option("--locked", type=_PATH, metavar="MANIFEST", help="Exit 1 unless the run gives this manifest's bytes.")
+@click.option("--explain", is_flag=True, help="Say which tasks came from the cache, and why the others ran.")
 @plugin_option
 @allow_commands_option
 @debug_option
@@ -36,11 +38,14 @@ def command(
     jobs: int | None,
     no_cache: bool,
     locked: Path | None,
+    explain: bool,
     plugins: tuple[Path, ...],
     allow_commands: bool,
 ) -> int:
     """Check RECIPE, calibrate, write its exports, and score them beside the float model."""
     options = Options(out=out, jobs=jobs, cache=not no_cache, locked=locked, allow_commands=allow_commands)
+    if explain:
+        options = replace(options, explain=lambda lines: click.echo("\n".join(map(printable, lines)), err=True))
     return run_and_show(load_recipe(recipe, overrides, plugins), options)
 
 

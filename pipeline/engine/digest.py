@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
+from inspect import isclass, isfunction
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,8 @@ def _as_sequence(value: Any) -> tuple[object, ...]:
         if value.is_dir():
             return ("folder", files_in(value))
         return ("file", value.suffix, file_digest(value)) if value.is_file() else ("absent", value.name)
+    if isfunction(value) or isclass(value):  # What it does is in the hash of the code.
+        return (value.__module__, value.__qualname__)
     if is_dataclass(value):
         return (type(value).__qualname__, *((each.name, getattr(value, each.name)) for each in fields(value)))
     raise TypeError(f"a {type(value).__name__} has no content to hash")

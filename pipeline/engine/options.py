@@ -1,6 +1,6 @@
 """How a run is carried out. Only the execution provider can change an export's bytes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -30,5 +30,7 @@ class Options:
     execution_provider: ExecutionProvider = CPU
     latency: Timing = Timing.CACHED
     progress: Progress = silent
+    explain: Callable[[Sequence[str]], object] | None = lambda lines: None
+    """Is told which tasks came from the cache, and why the others did not. None keeps no history for that."""
     render: Callable[[RunResult], str] | None = None
     """Makes `report.html`. None writes no page."""

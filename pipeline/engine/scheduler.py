@@ -1,151 +1,158 @@
-"""Runs a graph of tasks on demand: each after those that it reads, at most once, and not at all if it is cached.
+"""Walks a graph of tasks from a target: each runs after those that it reads, at most once, and not if it is cached.
 
-A task's key hashes its settings, the keys of the tasks that it reads, and the code. So every key is known before
-any work is done, and a cached task spares all the tasks behind it.
+A key hashes the code, the task's settings and the keys of the tasks that it reads. So every key is known before any
+work is done, and a cached task spares all the tasks behind it.
 """
 
 import json
 import logging
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from functools import partial
+from inspect import signature
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from pipeline.engine.digest import digest
 from pipeline.engine.outputs.environment import code_digest
-from pipeline.runtime.base import Tensors
-from pipeline.runtime.session import CPU, ExecutionProvider
-from pipeline.support.cache import Cache, Entry
+from pipeline.engine.task import Later, Product, Task, is_group, source
+from pipeline.engine.tools import Tools, Workshop
+from pipeline.recipe.sections.registry import Section
+from pipeline.support.errors import RecipeError, SectionError
 from pipeline.support.formats import plain
 from pipeline.support.notices import recorded_notices
-from pipeline.support.progress import Progress, silent
-from pipeline.support.threads import ordered_map
 
 T = TypeVar("T")
-R = TypeVar("R")
 
-_HELD_BYTES = 16 << 20
-_BYTES_PER_HELD_ARRAY = 512
 _SUMMARY = ""  # No file has this name.
+_CODE = "Quantini, a plug-in, a library or the CPU"
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Product:
-    """What a task makes."""
-
-    facts: Any = None
-    """JSON values."""
-    files: Mapping[str, bytes | memoryview] = field(default_factory=dict)
-
-
 class Scheduler:
-    def __init__(
-        self,
-        cache: Cache | None,
-        jobs: int = 1,
-        progress: Progress = silent,
-        code: object = (),
-        on: ExecutionProvider = CPU,
-    ) -> None:
-        """`code` stands for any plug-ins."""
-        self.cache = cache
-        self.jobs = jobs
-        self.execution_provider = on
-        self.progress = progress
-        self._code = digest(code_digest(), code, on)
-        self._held: dict[str, Entry] = {}
-        self._room = _HELD_BYTES
-        self._lock = threading.Lock()
+    def __init__(self, workshop: Workshop, plugins: object = ()) -> None:
+        self.workshop, self._cache = workshop, workshop.cache
+        self._code = source(_CODE, plugins, lambda plugins: {_CODE: (code_digest(), plugins)})
+        self._values: dict[Task[Any], Any] = {}
+        self._hashes: dict[Task[Any], dict[str, str]] = {}
+        self._reused: dict[Task[Any], dict[str, bool]] = {}
+        """For each stored task, by member: whether it came from the cache."""
 
-    def key(self, kind: str, *inputs: object) -> str:
-        """The cache key for work that depends on `inputs` alone. Those may be tasks, keys or settings."""
-        return f"{digest(self._code, [each.key if isinstance(each, Task) else each for each in inputs])}.{kind}"
+    def get(self, task: Task[T]) -> T:
+        if task not in self._values:
+            self._values[task] = self._stored(task) if task.stored else self._call(task, self._handed(task.inputs))
+        return cast(T, self._values[task])
 
-    def task(self, kind: str, *inputs: object, compute: Callable[[], Product]) -> "Task":
-        return Task(self.key(kind, *inputs), compute, self.cache)
+    def key(self, task: Task[Any], member: str = "") -> str:
+        hashes = self._hashed(task)
+        if member:
+            shared = {name: sha for name, sha in hashes.items() if not name.startswith(f"{task.each}.")}
+            hashes = shared | {task.each: hashes[f"{task.each}.{member}"]}
+        return f"{digest(task.work, hashes)}.{task.name.partition(' ')[0].lower()}"
 
-    def arrays(self, key: str, compute: Callable[[], Entry], *, hold: bool = False, store: bool = True) -> Entry:
-        """The arrays for `key`, from the cache or from `compute`. Safe to call from several threads.
-
-        With `hold`, they also stay in memory while a fixed amount lasts. Passes read their data in the same order
-        every time, so keeping the first comers serves more of them than keeping the latest would.
-        """
-        if key in self._held:
-            return self._held[key]
-        cache = self.cache if store else None
-        entry = cache.get(key) if cache else None
+    def recall(self, task: Task[Any], member: str = "") -> Product | None:
+        """The task's product if the cache has it. The notices that it gave are given again."""
+        entry = self._cache.get(self.key(task, member)) if self._cache else None
+        self._reused.setdefault(task, {})[member] = entry is not None
         if entry is None:
-            # NumPy's sums depend on memory order, which must not depend on whether the cache was used.
-            entry = {name: np.asarray(array, order="C") for name, array in compute().items()}
-            if cache and not any(array.dtype.hasobject for array in entry.values()):
-                cache.put(key, entry)
-        if hold:
-            self._hold(key, entry)
-        return entry
-
-    def samples(self, key: str, compute: Callable[[], Sequence[Tensors]]) -> list[Tensors]:
-        """Like `arrays`, for the tensors of several samples. ONNX sequences and maps are left out."""
-
-        def flattened() -> Entry:
-            samples = compute()
-            named = ((f"{index} {name}", value) for index, each in enumerate(samples) for name, value in each.items())
-            return {_SUMMARY: np.array(len(samples))} | {k: v for k, v in named if isinstance(v, np.ndarray)}
-
-        entry = dict(self.arrays(key, flattened))
-        samples: list[Tensors] = [{} for _ in range(int(entry.pop(_SUMMARY)))]
-        for stored_name, value in entry.items():
-            index, _, name = stored_name.partition(" ")
-            samples[int(index)][name] = value
-        return samples
-
-    def stream(self, work: Callable[[T], R], batches: Sequence[T], label: str) -> Iterator[R]:
-        """`work` for each batch on the worker threads, in order, with only a few results in memory."""
-        with closing(ordered_map(work, batches, self.jobs)) as results:  # type: ignore[type-var]
-            yield from self.progress(results, label, len(batches))
-
-    def _hold(self, key: str, entry: Entry) -> None:
-        size = sum(array.nbytes + _BYTES_PER_HELD_ARRAY for array in entry.values())
-        with self._lock:
-            if size <= self._room:
-                self._room -= size
-                self._held[key] = entry
-
-
-class Task:
-    """A piece of work that its consumers share. The notices that it gave are given again when it is reused."""
-
-    def __init__(self, key: str, compute: Callable[[], Product], cache: Cache | None) -> None:
-        self.key = key
-        self._compute = compute
-        self._cache = cache
-
-    @property
-    def cached(self) -> bool:
-        return self._stored is not None
-
-    @cached_property
-    def product(self) -> Product:
-        entry = self._stored or self._make()
+            return None
         facts, notices = json.loads(entry[_SUMMARY].tobytes())
-        for notice in notices if self.cached else ():
+        for notice in notices:
             logger.warning(notice)
         return Product(facts, {name: data.data for name, data in entry.items() if name != _SUMMARY})
 
-    @cached_property
-    def _stored(self) -> Entry | None:
-        return self._cache.get(self.key) if self._cache else None
-
-    def _make(self) -> Entry:
-        with recorded_notices() as notices:
-            product = self._compute()
-        files = {**product.files, _SUMMARY: json.dumps([plain(product.facts), notices]).encode()}
-        entry = {name: np.frombuffer(data, np.uint8) for name, data in files.items()}
+    def keep(self, task: Task[Any], product: Product, notices: Sequence[str], member: str = "") -> Product:
+        """Returns the product as `recall` would."""
+        facts = plain(product.facts)
         if self._cache:
-            self._cache.put(self.key, entry)
-        return entry
+            files = {**product.files, _SUMMARY: json.dumps([facts, notices]).encode()}
+            self._cache.put(
+                self.key(task, member), {name: np.frombuffer(each, np.uint8) for name, each in files.items()}
+            )
+        return Product(facts, product.files)
+
+    def explain(self, subject: str) -> list[str]:
+        """A line for each stored task, held against the last call for `subject`."""
+        before: dict[str, dict[str, str]] = {}
+        if self._cache:
+            key, now = f"{digest(subject)}.history", {task.name: hashes for task, hashes in self._hashes.items()}
+            before = json.loads(entry[_SUMMARY].tobytes()) if (entry := self._cache.get(key)) else {}
+            if now != before:
+                self._cache.put(key, {_SUMMARY: np.frombuffer(json.dumps(now).encode(), np.uint8)})
+        return [
+            f"{task.name}{member and f' of {member}'}: {'from the cache' if hit else self._why(task, member, before)}"
+            for task, members in self._reused.items()
+            for member, hit in members.items()
+        ]
+
+    def _why(self, task: Task[Any], member: str, before: Mapping[str, Mapping[str, str]]) -> str:
+        if not self._cache or task.name not in before:
+            return f"ran, as {'it is new' if self._cache else 'the cache is off'}"
+        changes = ", ".join(dict.fromkeys(self._changes(task, before, member)))
+        return f"ran after a change of {changes}" if changes else "ran, as it is no longer in the cache"
+
+    def _changes(self, task: Task[Any], before: Mapping[str, Mapping[str, str]], member: str = "") -> Iterator[str]:
+        """The settings and sources at the root of each difference."""
+        old, new, values = before[task.name], self._hashed(task), dict(self._parts(task))
+        for name in {**old, **new}:
+            other = member and name.startswith(f"{task.each}.") and name != f"{task.each}.{member}"
+            if old.get(name) != new.get(name) and not other:
+                if isinstance(value := values.get(name), Task):
+                    yield from (name in old and value.name in before and [*self._changes(value, before)]) or [
+                        value.name
+                    ]
+                else:
+                    yield name
+
+    def _hashed(self, task: Task[Any]) -> dict[str, str]:
+        if task not in self._hashes:
+            parts = self._parts(task)
+            self._hashes[task] = {name: self.key(v) if isinstance(v, Task) else digest(v) for name, v in parts}
+        return self._hashes[task]
+
+    def _parts(self, task: Task[Any]) -> Iterator[tuple[str, object]]:
+        """All that the task depends on, with sections taken apart into their keys so that a change can be named."""
+        if task is not self._code:
+            yield _CODE, self._code
+        for name, value in (task.content(self.get(task)) if task.content else task.inputs).items():
+            if is_group(value):
+                yield from ((f"{name}.{key}", each) for key, each in cast(dict[str, object], value).items())
+            elif isinstance(value, Section) and is_dataclass(value):
+                name = task.section.name if task.section and value is task.section.config else name
+                yield f"{name}'s type", type(value)
+                yield from (
+                    (f"{name}.{f.name.title().replace('_', '')}", getattr(value, f.name)) for f in fields(value)
+                )
+            else:
+                yield name, value.task if isinstance(value, Later) else value
+
+    def _stored(self, task: Task[Any]) -> Any:
+        members = task.inputs[task.each] if task.each else {"": None}
+        products = {name: self.recall(task, name) for name in members}
+        if missing := {name: members[name] for name, product in products.items() if product is None}:
+            inputs = {**task.inputs, task.each: missing} if task.each else task.inputs
+            handed = self._handed(inputs)  # First, so that only the task's own notices are kept with it.
+            with recorded_notices() as notices:
+                made = self._call(task, handed)
+            products |= {name: self.keep(task, made[name] if name else made, notices, name) for name in missing}
+        return products if task.each else products[""]
+
+    def _handed(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        def value_of(value: Any) -> Any:
+            if isinstance(value, Later):
+                return partial(self.get, value.task)
+            return self.get(value) if isinstance(value, Task) else self._handed(value) if is_group(value) else value
+
+        return {name: value_of(value) for name, value in inputs.items()}
+
+    def _call(self, task: Task[T], handed: dict[str, Any]) -> T:
+        if "tools" in signature(task.work).parameters:
+            handed["tools"] = Tools(self.workshop, partial(self.key, self._code if task.content else task))
+        try:
+            return task.work(**handed)
+        except SectionError as error:
+            if task.section is None:
+                raise
+            raise RecipeError(task.section.locate(error)) from error

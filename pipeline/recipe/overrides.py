@@ -6,7 +6,7 @@ from pipeline.recipe.ini.document import GLOBAL, Document, Entry
 from pipeline.recipe.ini.expansion import variables_named
 from pipeline.recipe.ini.lines import shorten
 from pipeline.recipe.sections.names import role_of
-from pipeline.support.errors import Place, Problem, did_you_mean
+from pipeline.support.errors import Code, Place, Problem, did_you_mean
 
 
 def override_entries(overrides: Mapping[str, str], origins: Mapping[str, str] | None = None) -> dict[str, Entry]:
@@ -56,7 +56,9 @@ def unread_overrides(document: Document, entries: Mapping[str, Entry], read: set
         else:
             section = split_key(document, name)[0]
             fix = did_you_mean(section, read - {GLOBAL}) or "remove this argument"
-            problems.append(Problem(f"nothing reads the section [{shorten(section)}]", entry.place, fix=fix))
+            problems.append(
+                Problem(f"nothing reads the section [{shorten(section)}]", entry.place, fix=fix, code=Code.UNKNOWN_NAME)
+            )
     return problems
 
 
@@ -68,4 +70,10 @@ def _unread_variable(document: Document, name: str, entry: Entry) -> Problem:
         f"to set the key, write --set {owners[0]}=..." if owners else "to set a key, write --set SECTION.Key=VALUE"
     )
     notes = (f"the recipe's variables are {shorten(', '.join(variables), 300)}",) if variables else ()
-    return Problem(f"nothing in the recipe reads the variable {shorten(name)}", entry.place, notes=notes, fix=fix)
+    return Problem(
+        f"nothing in the recipe reads the variable {shorten(name)}",
+        entry.place,
+        notes=notes,
+        fix=fix,
+        code=Code.UNKNOWN_NAME,
+    )

@@ -1,8 +1,12 @@
 """A recipe's graph in Graphviz's DOT language, with sizes on its edges."""
 
 import zlib
+from typing import Any
 
 from pipeline.checks.checked import Checked
+from pipeline.engine.build import TaskGraph
+from pipeline.engine.options import Timing
+from pipeline.engine.task import Task
 from pipeline.recipe.sections.registry import Role
 from pipeline.report.terminal_text import printable
 
@@ -28,6 +32,23 @@ def render_dot(checked: Checked) -> str:
             spec = results.get(node.name if node.role is Role.TARGET else source)
             label = f" [label={_quoted(str(spec))}]" if spec and node.role in _READ_TENSORS else ""
             lines.append(f"  {ids[source]} -> {ids[node.name]}{label};")
+    return _sealed("\n".join([*lines, "}", ""]).encode()).decode()
+
+
+def render_tasks(checked: Checked) -> str:
+    """What a run would do. The tasks in boxes are kept in the cache."""
+    graph, ids = TaskGraph(checked), dict[Task[Any], str]()
+    lines = [f"digraph {_quoted(checked.recipe.name)} {{", '  node [fontname="sans-serif"];']
+
+    def drawn(task: Task[Any]) -> str:
+        if task not in ids:
+            ids[task] = own = f"t{len(ids)}"
+            lines.append(f"  {own} [label={_quoted(task.name)}, shape={'box' if task.stored else 'plain'}];")
+            lines.extend([f"  {need} -> {own};" for need in dict.fromkeys(map(drawn, task.needs()))])
+        return ids[task]
+
+    drawn(graph.manifest)
+    drawn(graph.result(Timing.CACHED))
     return _sealed("\n".join([*lines, "}", ""]).encode()).decode()
 
 

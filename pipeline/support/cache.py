@@ -7,7 +7,6 @@ import re
 import struct
 import threading
 import time
-import uuid
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -19,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.support.errors import QuantiniError
+from pipeline.support.files import parse_size, write_atomically
 
 Entry: TypeAlias = Mapping[str, NDArray[Any]]
 
@@ -31,7 +31,6 @@ _MATRIX = "mean-stimuli"
 _DEFAULT_LIMIT = "4GiB"
 _ABANDONED_SECONDS = 3600
 _TRIM_SECONDS = 60
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ class Cache:
     def from_environment(cls) -> "Cache":
         base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
         folder = os.path.expanduser(os.environ.get("QUANTINI_CACHE") or base / "quantini")  # noqa: PTH111  Never raises.
-        limit = parse_size(os.environ.get("QUANTINI_CACHE_LIMIT") or _DEFAULT_LIMIT, "QUANTINI_CACHE_LIMIT")
+        limit = size_limit(os.environ.get("QUANTINI_CACHE_LIMIT") or _DEFAULT_LIMIT, "QUANTINI_CACHE_LIMIT")
         return cls(Path(folder).absolute(), limit)
 
     def get(self, key: str) -> Entry | None:
@@ -78,7 +77,8 @@ class Cache:
         if not self._writable or sum(array.nbytes for array in entry.values()) > self.limit:
             return
         try:
-            self._untrimmed += _write_atomically(self._path(key), _encode(key, entry))
+            write_atomically(self._path(key), *(pieces := _encode(key, entry)))
+            self._untrimmed += sum(map(len, pieces))
         except OSError as error:
             self._writable = False
             logger.warning(f"cannot write to the cache in {self.folder}: {error.strerror}; going on without it")
@@ -130,24 +130,10 @@ class Cache:
             return True
 
 
-def parse_size(text: str, source: str) -> int:
-    match = re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*((?:[kmgt]i?)?)b?\s*", text.lower())
-    if not match:
+def size_limit(text: str, source: str) -> int:
+    if (size := parse_size(text)) is None:
         raise QuantiniError(f"{source} is {text!r}, which is not a size", fix="write it like 500MB or 4GiB")
-    return int(float(match[1]) * _UNITS[match[2]])
-
-
-def _write_atomically(path: Path, pieces: list[bytes | memoryview]) -> int:
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with partial.open("wb") as file:
-            file.writelines(pieces)
-        partial.replace(path)
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise
-    return sum(map(len, pieces))
+    return size
 
 
 # Stimuli are read back thousands of times, and a .npz takes several times as long to open as this layout.

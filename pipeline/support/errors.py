@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,14 @@ class Place:
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
+class Code(StrEnum):
+    """The kinds of problem that a program acts on."""
+
+    UNKNOWN_NAME = "unknown name"
+    UNWIRED_MODEL = "unwired model"
+    COMMAND_NOT_ALLOWED = "command not allowed"
+
+
 @dataclass(frozen=True)
 class Problem:
     """One fault: what is wrong, where, and how to mend it."""
@@ -26,6 +35,7 @@ class Problem:
     section: str = ""
     notes: tuple[str, ...] = ()
     fix: str = ""
+    code: Code | None = None
 
     def __str__(self) -> str:
         where = f"{self.place}: " if self.place else ""
@@ -68,14 +78,21 @@ class SectionError(QuantiniError):
     An empty key blames the section's header.
     """
 
-    def __init__(self, key: str, message: str, *, fix: str = "", notes: Iterable[str] = ()) -> None:
-        super().__init__(Problem(message, notes=tuple(notes), fix=fix))
+    def __init__(
+        self, key: str, message: str, *, fix: str = "", notes: Iterable[str] = (), code: Code | None = None
+    ) -> None:
+        super().__init__(Problem(message, notes=tuple(notes), fix=fix, code=code))
         self.key = key
         self.args = (key, message)  # What pickle passes back to __init__; the rest travels in __dict__.
 
 
 class SizeError(SectionError):
     """A section cannot take the size, type or sample rate of its input."""
+
+
+def command_not_allowed(key: str, command: str) -> SectionError:
+    fix = "pass --allow-commands if you trust this recipe"
+    return SectionError(key, f"the recipe would run: {command}", fix=fix, code=Code.COMMAND_NOT_ALLOWED)
 
 
 def did_you_mean(word: str, candidates: Iterable[str]) -> str:

@@ -1,39 +1,37 @@
 """`[sweep] Interpreter=`: a run's ONNX exports, scored and timed by the ONNX Runtime of another environment."""
 
 import shlex
-import tempfile
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from pipeline.engine.digest import digest
+from pipeline.engine.build import TaskGraph
 from pipeline.engine.gate import alone
-from pipeline.engine.job import Job
 from pipeline.engine.outputs.result import FLOAT, RunResult
+from pipeline.engine.scheduler import Scheduler
+from pipeline.engine.task import Task, task
 from pipeline.engine.tasks.judgement import misses
-from pipeline.engine.tasks.scoring import score
+from pipeline.engine.tools import Tools
 from pipeline.recipe.graph import Graph
 from pipeline.recipe.sections.registry import Role
-from pipeline.runtime.base import Runner
 from pipeline.runtime.latency import measure
-from pipeline.support.errors import QuantiniError, RecipeError
+from pipeline.support.errors import QuantiniError, RecipeError, command_not_allowed
 from pipeline.support.process import run_program
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    name: str
-    key: str
-    runner: Runner
+class _Remote:
+    def __init__(self, tools: Tools, file: Path, interpreter: str, version: str, probes: tuple[str, ...]) -> None:
+        from pipeline.runtime.child import RemoteSession
+
+        self.runner = tools.workshop.cleanup.enter_context(RemoteSession(file, Path(interpreter), probes))
 
 
 def interpreter_of(graph: Graph, allow_commands: bool) -> Path | None:
     node = graph.single(Role.SWEEP)
     interpreter: Path | None = node.config.interpreter if node else None
     if node and interpreter and not allow_commands:
-        message = f"the recipe would run: {shlex.quote(str(interpreter))}"
-        raise RecipeError(node.problem("Interpreter", message, fix="pass --allow-commands if you trust this recipe"))
+        command = shlex.quote(str(interpreter))
+        raise RecipeError(node.locate(command_not_allowed("Interpreter", command)))
     return interpreter
 
 
@@ -48,31 +46,37 @@ def runtime_version(interpreter: Path) -> str:
     return done.stdout.strip()
 
 
-def measure_elsewhere(job: Job, result: RunResult, folder: Path, interpreter: Path, *, timed: bool) -> RunResult:
+def measure_elsewhere(
+    graph: TaskGraph, scheduler: Scheduler, result: RunResult, folder: Path, interpreter: Path, *, timed: bool
+) -> RunResult:
     """`result` with the other runtime's figures. Exports are still held against our own run of the float model."""
-    from pipeline.runtime.child import RemoteSession
-
     files = {name: folder / export.path for name, export in result.exports.items() if export.type == "ONNX"}
     if not files:
         raise QuantiniError("Interpreter has nothing to run", fix="add an export with Type=ONNX")
-    network, version = job.checked.network, runtime_version(interpreter)
-    with ExitStack() as stack:
+    network, version = graph.checked.network, runtime_version(interpreter)
 
-        def load(path: Path, probes: tuple[str, ...] = ()) -> Runner:
-            return stack.enter_context(RemoteSession(path, interpreter, probes))
+    def remote(name: str, file: Path, probes: tuple[str, ...] = ()) -> Task[_Remote]:
+        return task(f"remote {name}", _Remote, file=file, interpreter=str(interpreter), version=version, probes=probes)
 
-        scored = [_Candidate(name, digest(path, version), load(path, network.probes)) for name, path in files.items()]
-        scores, latency = score(job, job.scored, scored), {}
+    with scheduler.workshop.cleanup:
+        probed, latency = {name: remote(name, file, network.probes) for name, file in files.items()}, {}
+        scores = {
+            name: each.facts for name, each in scheduler.get(graph.scores("scores", graph.scored, probed)).items()
+        }
         if timed:
-            source = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")), "float.onnx")
-            source.write_bytes(network.model.SerializeToString())
-            runners = {each.name: load(files[each.name]) if network.probes else each.runner for each in scored}
-            latency = measure({FLOAT: load(source)} | runners, job.calibration_inferences[0], alone)
+            (original := scheduler.workshop.scratch() / "float.onnx").write_bytes(network.model.SerializeToString())
+            plain = {name: remote(name, file) for name, file in files.items()} if network.probes else probed
+            runners = {
+                name: scheduler.get(each).runner for name, each in {FLOAT: remote(FLOAT, original), **plain}.items()
+            }
+            latency = measure(runners, scheduler.get(graph.examples)[0], alone)
     exports, failures = dict(result.exports), list(result.failures)
     for name, found in scores.items():
         exports[name] = replace(
             exports[name], outputs=found["outputs"], targets=found["targets"], latency=latency.get(name)
         )
-        failures += misses(f"{name} in onnxruntime {version}", job.scored.split, [], job.metrics.verdicts(found))
+        failures += misses(
+            f"{name} in onnxruntime {version}", result.data.scoring_set, [], graph.checked.metrics.verdicts(found)
+        )
     reference = replace(result.float, latency=latency.get(FLOAT))
     return replace(result, float=reference, exports=exports, failures=tuple(failures))

@@ -11,18 +11,19 @@ from pathlib import Path
 from pipeline import __version__
 from pipeline.checks.recipe import check_recipe
 from pipeline.engine import gate
-from pipeline.engine.digest import digest, file_digest
-from pipeline.engine.job import Job
+from pipeline.engine.build import TaskGraph
+from pipeline.engine.digest import file_digest
 from pipeline.engine.options import Options, Timing
 from pipeline.engine.outputs.environment import optional_versions
 from pipeline.engine.outputs.manifest import read_manifest
 from pipeline.engine.outputs.result import METRICS, RunResult
 from pipeline.engine.run import run_recipe
 from pipeline.engine.scheduler import Scheduler
+from pipeline.engine.tools import Workshop
 from pipeline.recipe.load import Recipe, load_recipe
-from pipeline.recipe.sections.registry import Role
 from pipeline.support.cache import Cache
-from pipeline.support.errors import Problem, QuantiniError
+from pipeline.support.errors import Code, Problem, QuantiniError
+from pipeline.support.files import write_atomically
 from pipeline.support.formats import Format, from_json, json_bytes, to_json
 from pipeline.sweep.elsewhere import interpreter_of, measure_elsewhere, runtime_version
 from pipeline.sweep.order import JOBS, Answer, Order
@@ -67,38 +68,33 @@ def _run_unless_done(order: Order, render: Render) -> Answer:
         return load_recipe(order.recipe, {**order.overrides, **order.values}, order.plugins, origins=origins)
 
     folder, loaded = order.sweep_folder / order.folder, recipe()
-    scheduler = Scheduler(Cache.from_environment() if order.cache else None, code=loaded.plugins)
-    job = Job(check_recipe(loaded, order.allow_commands, deep=lambda _: False), scheduler)
+    scheduler = Scheduler(Workshop(Cache.from_environment() if order.cache else None), loaded.plugins)
+    graph = TaskGraph(check_recipe(loaded, order.allow_commands, deep=lambda _: False))
     interpreter = interpreter_of(loaded.graph, order.allow_commands)
-    key = _key(job, order.latency, runtime_version(interpreter) if interpreter else "")
+    runtimes = optional_versions(), runtime_version(interpreter) if interpreter else ""
+    key = scheduler.key(graph.job(latency=order.latency, runtimes=runtimes))
     if row := _finished(folder, key):
         return Answer(replace(row, values=order.values), resumed=True)
     (folder / RECEIPT.file).unlink(missing_ok=True)
     timing = Timing.FRESH if order.latency and not interpreter else Timing.NONE
     options = Options(
-        out=folder, jobs=1, cache=order.cache, allow_commands=order.allow_commands, latency=timing, render=render
+        out=folder,
+        jobs=1,
+        cache=order.cache,
+        allow_commands=order.allow_commands,
+        latency=timing,
+        render=render,
+        explain=None,
     )
     started = time.perf_counter()
     result = run_recipe(recipe(), options)
     if interpreter:
-        result = measure_elsewhere(job, result, folder, interpreter, timed=order.latency)
+        result = measure_elsewhere(graph, scheduler, result, folder, interpreter, timed=order.latency)
     seconds = time.perf_counter() - started
     row = row_of(result, read_manifest(folder), order.values, order.folder)
-    partial = folder / f".{RECEIPT.file}.{os.getpid()}"
-    partial.write_bytes(json_bytes({"format": RECEIPT.version} | to_json(_Receipt, _Receipt(key, row, seconds))))
-    partial.replace(folder / RECEIPT.file)
+    receipt = {"format": RECEIPT.version} | to_json(_Receipt, _Receipt(key, row, seconds))
+    write_atomically(folder / RECEIPT.file, json_bytes(receipt))
     return Answer(row)
-
-
-def _key(job: Job, *settings: object) -> str:
-    """Stands for all that a job's row depends on, by content. The lists of a `[sweep]` section may grow."""
-    graph = job.checked.graph
-    sweeps = {node.name for node in graph.of(Role.SWEEP)}
-    recipe = {name: keys for name, keys in graph.resolved().items() if name not in sweeps}
-    data = job.calibration.labelled_key, job.scored.labelled_key
-    return job.scheduler.key(
-        "job", digest(recipe, optional_versions()), job.network_key, job.metrics_key, data, settings
-    )
 
 
 def _finished(folder: Path, key: str) -> Row | None:
@@ -127,5 +123,4 @@ def _unfit_worker(order: Order) -> Problem | None:
 def _dooms_all(problem: Problem) -> bool:
     """A name that nothing reads, or a command that was not allowed. A bad value spoils only its own jobs."""
     typed = problem.place is not None and problem.place.file.startswith("--")
-    unknown_name = problem.message.startswith("nothing ") or " has no key " in problem.message
-    return (typed and unknown_name) or "--allow-commands" in problem.fix
+    return (typed and problem.code is Code.UNKNOWN_NAME) or problem.code is Code.COMMAND_NOT_ALLOWED

@@ -20,7 +20,7 @@ from pipeline.quant.settings import Override, Precision, Profile, Quantization
 from pipeline.recipe.sections.registry import Role, Section, section
 from pipeline.recipe.spec import format_shape
 from pipeline.runtime.runtimes import ONNX_RUNTIMES, Form, Runtime
-from pipeline.support.errors import QuantiniError, SectionError, SizeError, did_you_mean
+from pipeline.support.errors import QuantiniError, SectionError, SizeError, command_not_allowed, did_you_mean
 from pipeline.verify.sizes import parse_size, size_problems
 
 _Decibels = Annotated[float, Field(ge=0, le=300)]
@@ -138,12 +138,7 @@ class Verify(Section):
         problems = [*self._export_problems(exports), *self._size_problems(network)]
         named = {"Interpreter": [str(self.interpreter)] if self.interpreter else [], "Command": list(self.command)}
         if not allow_commands:
-            fix = "pass --allow-commands if you trust this recipe"
-            problems += [
-                SectionError(key, f"the recipe would run: {shlex.join(words)}", fix=fix)
-                for key, words in named.items()
-                if words
-            ]
+            problems += [command_not_allowed(key, shlex.join(words)) for key, words in named.items() if words]
         elif self.command and _is_absent(program := self.command[0]):
             fix = "install it, or give its path from the recipe's folder, as in ./run.sh"
             problems.append(SectionError("Command", f"there is no program {program}", fix=fix))

@@ -51,7 +51,7 @@ def test_exports_are_written_again_from_the_runs_folder_alone(finished, tmp_path
     rebuilt = export_again(run, tmp_path / "again")
 
     assert contents(tmp_path / "again") == {name: data for name, data in shipped(finished.out).items() if "/" in name}
-    assert (list(rebuilt.files), rebuilt.different) == (["onnx", "half", "c"], ())
+    assert (list(rebuilt.files), rebuilt.failures) == (["onnx", "half", "c"], ())
 
 
 def test_a_stored_plan_that_was_changed_is_refused(finished, tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from pipeline.engine.digest import digest
-from pipeline.support.cache import Cache, parse_size
+from pipeline.support.cache import Cache, size_limit
 from pipeline.support.errors import QuantiniError
 
 ENTRY = {"a": np.arange(1000, dtype=np.float32)}
@@ -128,13 +128,13 @@ def test_a_cache_that_cannot_be_written_is_reported_once(tmp_path, caplog):
 
 @pytest.mark.parametrize(("text", "size"), [("0", 0), ("512", 512), ("2KiB", 2048), ("1.5 GB", 1_500_000_000)])
 def test_sizes_take_decimal_and_binary_units(text, size):
-    assert parse_size(text, "--to") == size
+    assert size_limit(text, "--to") == size
 
 
 @pytest.mark.parametrize("text", ["", "-1", "lots", "1e9", "4 gigs"])
 def test_other_sizes_are_refused(text):
     with pytest.raises(QuantiniError, match="not a size"):
-        parse_size(text, "--to")
+        size_limit(text, "--to")
 
 
 def test_mean_stimuli_are_cleared_on_request_but_not_from_under_a_run(tmp_path):

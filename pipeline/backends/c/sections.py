@@ -1,6 +1,6 @@
 """The recipe section of the C export."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -50,3 +50,8 @@ class CExport(CSettings):
         from pipeline.backends.c.native.assess import assess_folder
 
         return assess_folder(self, plan, folder, runner, samples)
+
+    def same_outputs(self, plan: Plan, folder: Path, scratch: Path, earlier: Mapping[str, Path]) -> tuple[bool, str]:
+        from pipeline.backends.c.native.assess import replay_vectors
+
+        return replay_vectors(self, plan, self.load(plan, folder, scratch), earlier)

@@ -2,14 +2,12 @@
 
 import re
 from enum import StrEnum
-from fractions import Fraction
 
 from pipeline.backends.base import Exporter
 from pipeline.recipe.sections.registry import keys
 from pipeline.support.errors import SectionError
+from pipeline.support.files import parse_size
 
-_UNITS = {"": 1, "b": 1, "kb": 1000, "mb": 1000**2, "gb": 1000**3, "kib": 1024, "mib": 1024**2, "gib": 1024**3}
-_UNITS |= {"k": 1024, "m": 1024**2, "g": 1024**3}  # As linker scripts read them.
 _TAKEN = {"q", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string", "time"}
 
 
@@ -61,7 +59,6 @@ class CSettings(Exporter):
 def _size(key: str, text: str | None) -> int | None:
     if text is None:
         return None
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *([a-z]*)", text.strip().lower())
-    if not match or match[2] not in _UNITS or not (size := int(Fraction(match[1]) * _UNITS[match[2]])):
+    if not (size := parse_size(text)):
         raise SectionError(key, f"{text!r} is not a size", fix="write a number of bytes, or one such as 32KiB or 1MB")
     return size

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline import __version__
 from pipeline.backends.base import Assessment, Context, Exporter
 from pipeline.backends.onnx.backend import FLOAT16, FLOAT32, INT8, Precision
 from pipeline.qgraph.backend import Backend
@@ -28,7 +27,7 @@ class OnnxExport(Exporter):
         from pipeline.backends.onnx.files import model_for
 
         model = model_for(plan, self.precision)
-        model.producer_name, model.producer_version = "quantini", __version__
+        model.producer_name, model.producer_version = "quantini", context.release
         self.artifact(folder).write_bytes(model.SerializeToString(deterministic=True))
 
     def load(

@@ -3,12 +3,9 @@
 import hashlib
 import logging
 import math
-import os
 import struct
-import tempfile
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,7 +18,9 @@ from pipeline.data.transformation import ApplyTo
 from pipeline.recipe.graph import Graph, Node
 from pipeline.recipe.sections.registry import Role, Section, section
 from pipeline.recipe.spec import Array
+from pipeline.support.cache import Cache
 from pipeline.support.errors import DataError, RecipeError
+from pipeline.support.files import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -123,14 +122,10 @@ def _store(frame: Array) -> str:
     """Write N2D2's `.bin` matrix into the cache, named by its content."""
     rows, columns, channels = frame.shape
     content = struct.pack("=3i", rows, columns, _CV_64F + 8 * (channels - 1)) + frame.tobytes()
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantini"
-    folder = Path(os.environ.get("QUANTINI_CACHE") or home).resolve() / "statistics"
+    folder = Cache.from_environment().folder.resolve() / "statistics"
     path = folder / f"{hashlib.sha256(content).hexdigest()[:32]}.bin"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(content)
-        Path(file.name).replace(path)
+        write_atomically(path, content)
     except OSError as error:
         message = f"cannot write the stimuli's statistics to {folder}: {error.strerror}"
         raise DataError(message, fix="set QUANTINI_CACHE to a folder with room") from error

@@ -37,6 +37,10 @@ class Manifest:
     versions: Mapping[str, str]
     cpu: Mapping[str, Any]
 
+    @property
+    def release(self) -> str:
+        return self.versions.get("quantini", "")
+
     def to_json(self) -> dict[str, Any]:
         return {"format": MANIFEST.version} | dict(to_json(Manifest, self))
 

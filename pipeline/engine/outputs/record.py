@@ -1,55 +1,83 @@
-"""Describes a run's inputs: for the manifest, and for the result."""
+"""Records a run's inputs: for the manifest, for the result, and for exporting again."""
 
 import platform
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass
 
+from pipeline.backends.base import Context, Exporter, FrontEnd
 from pipeline.checks.checked import Checked
-from pipeline.engine.job import Job
+from pipeline.data.stimuli import Stimuli
 from pipeline.engine.outputs.environment import cpu_features, optional_versions, origin, versions
 from pipeline.engine.outputs.manifest import DataRecord, Manifest
 from pipeline.engine.outputs.result import DataSummary, GraphNode
+from pipeline.engine.task import Product
+from pipeline.engine.tasks.planning import PLAN_FILE
 from pipeline.engine.tasks.samples import SampleSet
-from pipeline.recipe.sections.registry import Role
+from pipeline.engine.tools import Tools
+from pipeline.model.streaming.stream import Framing
+from pipeline.recipe.load import Recipe
+from pipeline.recipe.sections.registry import Role, section_types
+from pipeline.recipe.spec import Spec
 from pipeline.runtime.latency import cpu_name
+from pipeline.support.archive import Archive
 from pipeline.support.formats import plain
 
+EXPORTS_FILE = "exports.zip"
 
-def manifest_of(job: Job, outputs: Mapping[str, str]) -> Manifest:
-    checked, data = job.checked, data_summary(job)
-    cells = {f"[{section}]": sha256 for section, sha256 in checked.model_hashes.items()}
-    plugins = {f"plug-in {each.name}": each.fingerprint for each in checked.recipe.plugins}
+
+@dataclass(frozen=True)
+class ExportSettings:
+    exports: Mapping[str, Exporter]
+    context: Context
+
+
+def settings_archive() -> Archive:
+    """Made anew each time, since plug-ins add section types."""
+    roles = Role.EXPORT, Role.TRANSFORMATION
+    sections = {f"{role} {name}": kind for role in roles for name, kind in section_types(role).items()}
+    records = {kind.__name__: kind for kind in (ExportSettings, Context, FrontEnd, Framing, Spec)}
+    return Archive("set of export settings", 1, records | sections)
+
+
+def store_run(tools: Tools, plans: Product, exports: Mapping[str, Exporter], context: Context) -> None:
+    """What lets the exports be written again, on any CPU and without the data."""
+    tools.workshop.staging.write(PLAN_FILE, plans.files[PLAN_FILE], plans.facts["sha256"])
+    tools.workshop.staging.write(EXPORTS_FILE, settings_archive().pack(ExportSettings(exports, context)))
+
+
+def manifest_of(
+    tools: Tools,
+    files: object,
+    recipe: Recipe,
+    cells: Mapping[str, str],
+    network: str,
+    seed: int,
+    data: DataSummary,
+    calibration: SampleSet,
+    scored: SampleSet,
+) -> Manifest:
+    plugins = {f"plug-in {each.name}": each.fingerprint for each in recipe.plugins}
     return Manifest(
-        recipe=plain(checked.graph.resolved()),
-        model=cells | {"network": job.model_digest},
+        recipe=plain(recipe.graph.resolved()),
+        model={f"[{section}]": sha256 for section, sha256 in cells.items()} | {"network": network},
         data=DataRecord(
-            checked.stimuli.seed,
-            data.counts,
-            data.calibration_set,
-            data.scoring_set,
-            _hashes(job.calibration),
-            _hashes(job.scored),
+            seed, data.counts, data.calibration_set, data.scoring_set, _hashes(calibration), _hashes(scored)
         ),
-        outputs=outputs,
+        outputs=tools.workshop.staging.hashes(),
         versions=versions() | origin() | optional_versions() | plugins,
         cpu={"name": cpu_name(), "machine": platform.machine(), "features": list(cpu_features())},
     )
 
 
-def model_files(checked: Checked) -> dict[str, Path]:
-    files = {node.name: getattr(node.config, "file", None) for node in checked.graph.of(Role.CELL)}
-    return {section: path for section, path in files.items() if isinstance(path, Path)}
-
-
-def data_summary(job: Job) -> DataSummary:
+def data_summary(stimuli: Stimuli, calibration: SampleSet, scored: SampleSet) -> DataSummary:
     return DataSummary(
-        counts={str(split): count for split, count in job.checked.stimuli.counts().items()},
-        labels=tuple(job.checked.stimuli.labels),
-        calibration_set=str(job.calibration.split),
-        calibration_samples=len(job.calibration),
-        scoring_set=str(job.scored.split),
-        scored_samples=len(job.scored),
-        held_out=job.held_out,
+        counts={str(split): count for split, count in stimuli.counts().items()},
+        labels=tuple(stimuli.labels),
+        calibration_set=str(calibration.split),
+        calibration_samples=len(calibration),
+        scoring_set=str(scored.split),
+        scored_samples=len(scored),
+        held_out=stimuli.held_out,
     )
 
 

@@ -6,19 +6,21 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.backends.base import Assessment
+from pipeline.backends.base import Context, Exporter
 from pipeline.engine.digest import files_in
-from pipeline.engine.job import Job
 from pipeline.engine.outputs.environment import optional_versions
-from pipeline.engine.outputs.rebuild import export_folder
-from pipeline.engine.scheduler import Product
-from pipeline.engine.tasks.planning import Planning
+from pipeline.engine.outputs.folder import is_inside, writing_to
+from pipeline.engine.task import Product
+from pipeline.engine.tasks.planning import Planned
+from pipeline.engine.tasks.samples import Inferences
+from pipeline.engine.tools import Tools
 from pipeline.runtime.base import Runner
-from pipeline.support.errors import RecipeError, SectionError
+from pipeline.runtime.session import ExecutionProvider
+from pipeline.support.errors import DataError
 
 _TOOL_VARIABLES = ("PATH", "CC", "CFLAGS")
 _TOOLS = ("cc", "gcc", "clang", "make", "arm-none-eabi-gcc")
@@ -26,75 +28,67 @@ _TOOLS = ("cc", "gcc", "clang", "make", "arm-none-eabi-gcc")
 logger = logging.getLogger(__name__)
 
 
+def write_export(tools: Tools, exporter: Exporter, planned: Planned, context: Context) -> Product:
+    staging = tools.workshop.staging.path
+    with writing_to(staging.parent), tempfile.TemporaryDirectory(dir=staging) as folder:
+        exporter.write(planned.plan, context, Path(folder))
+        files = files_in(Path(folder))
+        executable = [name for name, path in files.items() if path.stat().st_mode & 0o100]
+        return Product({"executable": executable}, {name: path.read_bytes() for name, path in files.items()})
+
+
+def place(tools: Tools, name: str, product: Product) -> Path:
+    """Put an export's files among the results, and return its folder."""
+    if not is_inside(name) or len(Path(name).parts) != 1:
+        raise DataError(f"[export.{name}] cannot name a folder", fix="use letters, digits, - and _")
+    folder = tools.workshop.staging.path / name
+    with writing_to(folder.parent.parent):
+        folder.mkdir(exist_ok=True)
+        for file, content in product.files.items():
+            path = folder / file
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+            if file in product.facts["executable"]:
+                path.chmod(path.stat().st_mode | 0o111)
+    return folder
+
+
+@dataclass(frozen=True)
 class Export:
-    def __init__(self, name: str, job: Job, planning: Planning, staging: Path, cleanup: ExitStack) -> None:
-        self.name = name
-        self._node = job.checked.exports[name]
-        self.exporter = self._node.config
-        self.folder = export_folder(staging, name)
-        self._job, self.planning, self._cleanup = job, planning, cleanup
-        task = job.scheduler.task
-        self._files = task(
-            "export", planning.task, self.exporter, job.checked.context, job.checked.private, compute=self._write
-        )
-        self.key = job.scheduler.key("loaded", self._files, _tools())
-        """Stands for the export as this machine builds and runs it."""
-        self._assessment = task("assessment", self.key, job.scored.key, compute=self._assess)
+    """An export as this machine builds and runs it."""
 
-    @property
-    def precision(self) -> str:
-        return str(self.planning.backend.precision)
-
-    def write(self) -> None:
-        product = self._files.product
-        if self._files.cached:
-            for name, content in product.files.items():
-                path = self.folder / name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(content)
-                if name in product.facts["executable"]:
-                    path.chmod(path.stat().st_mode | 0o111)
+    tools: Tools
+    exporter: Exporter
+    planned: Planned
+    folder: Path
+    precision: str
+    probes: Sequence[str]
+    on: ExecutionProvider
+    toolchain: object
 
     @cached_property
     def runner(self) -> Runner | None:
         """For single inferences, with the inner tensors that Targets read."""
-        return self.load(self._job.checked.network.probes)
+        return self.load(self.probes)
 
     def load(self, probes: Sequence[str]) -> Runner | None:
-        scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="quantini-")))
-        runner = self.exporter.load(
-            self.planning.plan, self.folder, scratch, probes, self._job.scheduler.execution_provider
-        )
-        return self._cleanup.enter_context(runner) if runner else None
-
-    @property
-    def runnable(self) -> bool:
-        return bool(self._assessment.product.facts["runnable"])
-
-    @property
-    def assessment(self) -> Assessment:
-        found = self._assessment.product.facts
-        return Assessment(found["facts"], tuple(f"[export.{self.name}] {each}" for each in found["failures"]))
-
-    def _write(self) -> Product:
-        try:
-            self.exporter.write(self.planning.plan, self.planning.context, self.folder)
-        except SectionError as error:
-            raise RecipeError(self._node.locate(error)) from error
-        files = files_in(self.folder)
-        executable = [name for name, path in files.items() if path.stat().st_mode & 0o100]
-        return Product({"executable": executable}, {name: path.read_bytes() for name, path in files.items()})
-
-    def _assess(self) -> Product:
-        found = self.exporter.assess(self.planning.plan, self.folder, self.runner, self._job.scored_inferences)
-        for notice in found.notices:
-            logger.warning(notice)
-        return Product({"runnable": self.runner is not None, "facts": found.facts, "failures": found.failures})
+        runner = self.exporter.load(self.planned.plan, self.folder, self.tools.workshop.scratch(), probes, self.on)
+        return self.tools.workshop.cleanup.enter_context(runner) if runner else None
 
 
-def _tools() -> list[object]:
+def assess(export: Export, samples: Inferences) -> Product:
+    found = export.exporter.assess(export.planned.plan, export.folder, export.runner, samples)
+    for notice in found.notices:
+        logger.warning(notice)
+    return Product({"runnable": export.runner is not None, "facts": found.facts, "failures": found.failures})
+
+
+def toolchain() -> dict[str, object]:
     """Changes when a compiler or a runtime is installed, removed or replaced."""
     names = (*_TOOLS, *shlex.split(os.environ.get("CC", "")))
     programs = (Path(found).stat() for found in map(shutil.which, names) if found)
-    variables = [os.environ.get(name) for name in _TOOL_VARIABLES]
-    return [variables, [(each.st_size, each.st_mtime_ns) for each in programs], optional_versions()]
+    compilers = {
+        "a compiler": [(each.st_size, each.st_mtime_ns) for each in programs],
+        "a runtime": optional_versions(),
+    }
+    return compilers | {f"${name}": os.environ.get(name) for name in _TOOL_VARIABLES}

@@ -1,35 +1,34 @@
-"""Everything that is measured on the written exports, gathered into a result."""
+"""Times, verifies and judges the written exports, and gathers all into a result."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.backends.base import Assessment
-from pipeline.backends.onnx.backend import INT8
-from pipeline.checks.checked import Checked
 from pipeline.engine.gate import alone
-from pipeline.engine.job import Job
-from pipeline.engine.options import Timing
-from pipeline.engine.outputs.record import data_summary, graph_of
-from pipeline.engine.outputs.result import FLOAT, Budget, ExportResult, RunResult, Scores
-from pipeline.engine.scheduler import Product
+from pipeline.engine.outputs.result import FLOAT, Budget, DataSummary, ExportResult, GraphNode, RunResult, Scores
+from pipeline.engine.task import Product
 from pipeline.engine.tasks.exporting import Export
-from pipeline.engine.tasks.judgement import budgets_of, misses, near_chance, out_of_reach, under_the_floor, wrong_labels
+from pipeline.engine.tasks.judgement import budgets_of, misses, near_chance, under_the_floor, wrong_labels
 from pipeline.engine.tasks.kernels import saturation_notice, without_integer_kernels
-from pipeline.engine.tasks.planning import Planning, Plannings
-from pipeline.engine.tasks.scoring import Candidate, score
+from pipeline.engine.tasks.planning import Planned
+from pipeline.engine.tasks.samples import FloatModel, Inferences, SampleSet
+from pipeline.engine.tools import Tools
 from pipeline.qgraph.backend import Backend, Form
-from pipeline.quant.request import Findings
+from pipeline.qgraph.storage import Plans
 from pipeline.quant.scheme import Scheme
-from pipeline.quant.settings import Precision, Profile
-from pipeline.recipe.sections.registry import Role
-from pipeline.runtime.base import Runner
-from pipeline.runtime.latency import Latency, cpu_name, measure, slower_notice
+from pipeline.quant.settings import Profile, Quantization
+from pipeline.runtime.base import Tensors
+from pipeline.runtime.latency import Latency, measure, slower_notice
 from pipeline.runtime.session import Session
 from pipeline.support.formats import plain
 from pipeline.targets.base import Json
+from pipeline.targets.metrics import Metrics
+
+if TYPE_CHECKING:
+    from pipeline.verify.sections import Verify
 
 _DUPLICATE_SHARE = 0.1
 _NAMED = 5
@@ -37,185 +36,141 @@ _NAMED = 5
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _PlanInOnnxRuntime:
-    """Answers for the budgets where no int8 export can be run, so that they are never dropped unchecked."""
-
-    job: Job
-    planning: Planning
-    name: str = "the plan, in ONNX Runtime"
-
-    @property
-    def key(self) -> str:
-        return self.planning.task.key
-
-    @cached_property
-    def runner(self) -> Runner:
-        from pipeline.qgraph.qdq import stand_in
-
-        return self.job.session(stand_in(self.planning.plan))
-
-
-def measure_all(
-    job: Job, plannings: Plannings, exports: Mapping[str, Export], staging: Path, timing: Timing
-) -> RunResult:
-    planning = plannings.all[0]
-    runnable = {name: export for name, export in exports.items() if export.runnable}
-    candidates: list[Candidate] = list(runnable.values())
-    if _needs_stand_in(exports):
-        candidates.append(_PlanInOnnxRuntime(job, planning))
-    scores = score(job, job.scored, candidates)
-    budgets, failures = _judge(job, candidates, scores)
-    for name, result in scores.items():
-        failures += under_the_floor(
-            name,
-            job.metrics.unguarded(result),
-            (plannings.of(name) if name in exports else planning).findings.worst_layers,
-        )
-    failures += _label_failures(job, scores)
-    _warn(job, plannings, scores)
-    latency = _latency(job, planning, runnable, timing)
-    verified = _verify(job, plannings, exports, staging)
-    assessments = [*(export.assessment for export in exports.values()), *verified.values()]
-    targets = {name: each["float"] for result in scores.values() for name, each in result["targets"].items()}
-    return RunResult(
-        recipe=job.checked.recipe.path.name,
-        data=data_summary(job),
-        graph=graph_of(job.checked),
-        float=Scores(job.checked.network.model.ByteSize(), latency.get(FLOAT), targets=targets),
-        exports={
-            name: _result(each, planning, scores.get(name, {}), latency.get(name)) for name, each in exports.items()
-        },
-        quantization=planning.findings,
-        budgets=tuple(budgets),
-        verify={name: plain(each.facts) for name, each in verified.items()},
-        failures=(*failures, *(failure for each in assessments for failure in each.failures)),
-    )
-
-
-def _needs_stand_in(exports: Mapping[str, Export]) -> bool:
-    integer = [export for export in exports.values() if export.precision == "int8"]
-    return not exports or (bool(integer) and not any(export.runnable for export in integer))
-
-
-def _result(export: Export, first: Planning, scores: Json, latency: Latency | None) -> ExportResult:
-    artifact = export.exporter.artifact(export.folder)
-    return ExportResult(
-        type=export.exporter.TYPE,
-        precision=export.precision,
-        path=(artifact or export.folder).relative_to(export.folder.parent).as_posix(),
-        scored=export.runnable,
-        bytes=artifact.stat().st_size if artifact else None,
-        latency=latency,
-        outputs=scores.get("outputs", {}),
-        targets=scores.get("targets", {}),
-        facts=export.assessment.facts,
-        quantization=export.planning.findings if export.precision == "int8" and export.planning is not first else None,
-    )
-
-
-def _judge(job: Job, candidates: list[Candidate], scores: Mapping[str, Json]) -> tuple[list[Budget], list[str]]:
-    if not job.metrics.has_budget:
-        return [], []
-    on_calibration = score(job, job.calibration, candidates) if job.held_out else {}
+def judge(
+    metrics: Metrics,
+    data: DataSummary,
+    scores: Mapping[str, Json],
+    on_calibration: Callable[[], Mapping[str, Json]],
+    plans: Mapping[str, Planned],
+    ships_labels: bool,
+) -> tuple[list[Budget], list[str]]:
+    """Each budget's verdict, and a sentence for each failure."""
     budgets, failures = [], []
-    for name, result in scores.items():
-        seen = job.metrics.verdicts(on_calibration[name]) if on_calibration else []
-        scored = job.metrics.verdicts(result)
+    for name, result in scores.items() if metrics.has_budget else ():
+        seen = metrics.verdicts(on_calibration()[name]) if data.held_out else []
+        scored = metrics.verdicts(result)
         budgets += budgets_of(name, "calibration", seen) + budgets_of(name, "scored", scored)
-        failures += misses(name, job.scored.split, seen, scored)
-    if not scores:
+        failures += misses(name, data.scoring_set, seen, scored)
+    if metrics.has_budget and not scores:
         failures.append("the budgets cannot be checked: nothing here can run any of the exports")
-    return budgets, failures
-
-
-def _label_failures(job: Job, scores: Mapping[str, Json]) -> list[str]:
-    """Wrong labels fail the run where something rests on them. A mapping is the user's own word."""
-    shipped = any(node.config.SHIPS_LABELS for node in job.checked.exports.values())
-    unmapped = [each.site.section for each in job.metrics.targets if not getattr(each.target, "labels_mapping", None)]
+    for name, result in scores.items():
+        failures += under_the_floor(name, metrics.unguarded(result), plans[name].findings.worst_layers)
+    # Wrong labels fail the run where something rests on them. A mapping is the user's own word.
+    unmapped = [each.site.section for each in metrics.targets if not getattr(each.target, "labels_mapping", None)]
     results = {name: each for result in scores.values() for name, each in result["targets"].items() if name in unmapped}
-    found = [failure for section, result in results.items() for failure in wrong_labels(section, result)]
-    if shipped or job.metrics.max_accuracy_drop is not None:
-        return found
-    for warning in found:
-        logger.warning(warning)
-    return []
+    labels = [failure for section, result in results.items() for failure in wrong_labels(section, result)]
+    relied_on = ships_labels or metrics.max_accuracy_drop is not None
+    _warn(*(() if relied_on else labels), *(w for each in scores.values() for w in near_chance(each["targets"])))
+    return budgets, failures + labels * relied_on
 
 
-def _warn(job: Job, plannings: Plannings, scores: Mapping[str, Json]) -> None:
-    warnings = [warning for result in scores.values() for warning in near_chance(result["targets"])]
-    for planning in plannings.all:
-        if not planning.findings.budget_reachable:
-            warnings.append(_out_of_reach(job.checked, planning.backend))
-        if planning.findings.int8_layers and planning.backend.has_layers(Form.HOST_SUMS):
-            warnings.append(saturation_notice(Scheme.of(job.checked.quantization)))
-        warnings.append(_all_float(job, planning.findings))
-    seen = set(job.calibration.fingerprints)
-    copies = sum(each in seen for each in job.scored.fingerprints)
-    if job.held_out and copies >= _DUPLICATE_SHARE * len(job.scored):
-        warnings.append(f"{copies} of {len(job.scored)} scored samples are copies of calibration samples")
-    for warning in filter(None, warnings):
-        logger.warning(warning)
+def review_plan(planned: Planned, backend: Backend, quantization: Quantization, out_of_reach: str) -> None:
+    found = planned.findings
+    if not found.budget_reachable:
+        _warn(out_of_reach)
+    if found.int8_layers and backend.has_layers(Form.HOST_SUMS):
+        _warn(saturation_notice(Scheme.of(quantization)))
+    asked = found.lifts or Profile.INT16_ACTIVATIONS in quantization.profile
+    if found.float_operators and not (asked or found.int8_layers):
+        names = ", ".join(found.float_operators[:_NAMED])
+        _warn(f"no layer computes in int8 in ONNX Runtime; these run in float: {names}")
 
 
-def _out_of_reach(checked: Checked, backend: Backend) -> str:
-    exports = [name for name, each in checked.backends.items() if each == backend]
-    restrictions = {checked.exports[name].name: checked.exports[name].config.backend() for name in exports}
-    for node in checked.verifies.values():
-        if node.config.export in (None, *exports):
-            restrictions[node.name] = node.config.limited(INT8, checked.quantization, checked.overrides)
-    pinned = [node.name for node in checked.graph.of(Role.OVERRIDE) if node.config.precision is not Precision.FLOAT]
-    return out_of_reach(restrictions, pinned)
+def review_data(data: DataSummary, calibration: SampleSet, scored: SampleSet) -> None:
+    seen = set(calibration.fingerprints)
+    copies = sum(each in seen for each in scored.fingerprints)
+    if data.held_out and copies >= _DUPLICATE_SHARE * len(scored):
+        _warn(f"{copies} of {len(scored)} scored samples are copies of calibration samples")
 
 
-def _all_float(job: Job, found: Findings) -> str:
-    """A warning if quantization left all the arithmetic in float, unasked; else nothing."""
-    asked = found.lifts or Profile.INT16_ACTIVATIONS in job.checked.quantization.profile
-    if asked or found.int8_layers or not found.float_operators:
-        return ""
-    names = ", ".join(found.float_operators[:_NAMED])
-    return f"no layer computes in int8 in ONNX Runtime; these run in float: {names}"
+def time_exports(model: FloatModel, exports: Mapping[str, Export], examples: Sequence[Tensors], cpu: str) -> Product:
+    # Reading an inner tensor keeps a runtime from fusing around it, which the user's own session would do.
+    probed = model.network.probes
+    runners = {name: export.load(probes=()) if probed else export.runner for name, export in exports.items()}
+    reference = Session(model.network.model, on=model.on)
+    latency = measure({FLOAT: reference} | {name: each for name, each in runners.items() if each}, examples[0], alone)
+    for name, export in exports.items():
+        if export.precision == "int8" and name in latency:
+            in_float = [*without_integer_kernels(export.planned.plan), *export.planned.findings.float_operators]
+            _warn(slower_notice(name, latency[name], latency[FLOAT], in_float))
+    return Product({name: asdict(each) for name, each in latency.items()})
 
 
-def _latency(job: Job, planning: Planning, exports: Mapping[str, Export], timing: Timing) -> dict[str, Latency]:
-    def time() -> Product:
-        # Reading an inner tensor keeps a runtime from fusing around it, which the user's own session would do.
-        network = job.checked.network
-        runners = {
-            name: export.load(probes=()) if network.probes else export.runner for name, export in exports.items()
-        }
-        reference = Session(network.model, on=job.scheduler.execution_provider)
-        loaded = {FLOAT: reference} | {name: runner for name, runner in runners.items() if runner}
-        times = {name: asdict(each) for name, each in measure(loaded, planning.examples[0], alone).items()}
-        return Product({"times": times, "without_kernels": without_integer_kernels(planning.plan)})
-
-    if timing is Timing.NONE:
-        return {}
-    keys = job.network_key, {name: export.key for name, export in exports.items()}, cpu_name()
-    product = time() if timing is Timing.FRESH else job.scheduler.task("latency", keys, compute=time).product
-    latency = {name: Latency(**fields) for name, fields in product.facts["times"].items()}
-    in_float = [*product.facts["without_kernels"], *planning.findings.float_operators]
-    for name in (name for name, export in exports.items() if export.precision == "int8" and name in latency):
-        if notice := slower_notice(name, latency[name], latency[FLOAT], in_float):
-            logger.warning(notice)
-    return latency
-
-
-def _verify(job: Job, plannings: Plannings, exports: Mapping[str, Export], staging: Path) -> dict[str, Assessment]:
-    """Never cached: the point is what the runtimes do today."""
-    if not job.checked.verifies:
-        return {}
+def verify_exports(
+    tools: Tools,
+    name: str,
+    section: "Verify",
+    exports: Mapping[str, Export],
+    samples: Inferences,
+    home: Path,
+    private: bool,
+) -> Assessment:
     from pipeline.verify.run import verify
 
-    exporters = {name: export.exporter for name, export in exports.items()}
-    on_these = partial(
-        verify, progress=job.scheduler.progress, directory=job.checked.recipe.path.parent, private=job.checked.private
+    plans = Plans(tuple(each.planned.plan for each in exports.values()), {key: i for i, key in enumerate(exports)})
+    exporters, shop = {key: export.exporter for key, export in exports.items()}, tools.workshop
+    found = verify(
+        section,
+        plans,
+        exporters,
+        shop.staging.path,
+        samples,
+        name=name,
+        directory=home,
+        progress=shop.progress,
+        private=private,
     )
-    verified = {}
-    for name, node in job.checked.verifies.items():
-        verified[name] = on_these(
-            node.config, plannings.plans, exporters, staging, job.calibration_inferences, name=name
+    _warn(*found.notices)
+    return found
+
+
+def gather_result(
+    recipe: str,
+    data: DataSummary,
+    graph: tuple[GraphNode, ...],
+    model: FloatModel,
+    first: Planned,
+    exports: Mapping[str, Export],
+    assessments: Mapping[str, Product],
+    scores: Mapping[str, Json],
+    verdict: tuple[list[Budget], list[str]],
+    reviews: object,
+    times: Product,
+    verified: Mapping[str, Assessment],
+) -> RunResult:
+    latency = {name: Latency(**fields) for name, fields in times.facts.items()}
+    results, (budgets, failures) = {}, verdict
+    for name, export in exports.items():
+        artifact, assessed = export.exporter.artifact(export.folder), assessments[name].facts
+        failures = failures + [f"[export.{name}] {each}" for each in assessed["failures"]]
+        results[name] = ExportResult(
+            type=export.exporter.TYPE,
+            precision=export.precision,
+            path=(artifact or export.folder).relative_to(export.folder.parent).as_posix(),
+            scored=assessed["runnable"],
+            bytes=artifact.stat().st_size if artifact else None,
+            latency=latency.get(name),
+            outputs=scores.get(name, {}).get("outputs", {}),
+            targets=scores.get(name, {}).get("targets", {}),
+            facts=assessed["facts"],
+            quantization=export.planned.findings
+            if export.precision == "int8" and export.planned is not first
+            else None,
         )
-        for notice in verified[name].notices:
-            logger.warning(notice)
-    return verified
+    targets = {name: each["float"] for result in scores.values() for name, each in result["targets"].items()}
+    return RunResult(
+        recipe=recipe,
+        data=data,
+        graph=graph,
+        float=Scores(model.network.model.ByteSize(), latency.get(FLOAT), targets=targets),
+        exports=results,
+        quantization=first.findings,
+        budgets=tuple(budgets),
+        verify={name: plain(each.facts) for name, each in verified.items()},
+        failures=(*failures, *(failure for each in verified.values() for failure in each.failures)),
+    )
+
+
+def _warn(*notices: str) -> None:
+    for notice in filter(None, notices):
+        logger.warning(notice)

@@ -1,20 +1,28 @@
-"""The calibration and scored sets as the model takes them, loaded on demand."""
+"""The calibration and scored sets, and the float model. Each loads on first use: a cached run needs little of them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from typing import Any, overload
+import threading
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, overload
 
-from pipeline.checks.checked import Checked
-from pipeline.data.stimuli import Item, Split
+from pipeline.data.stimuli import Item, Split, Stimuli
 from pipeline.engine.digest import digest
-from pipeline.engine.scheduler import Scheduler
+from pipeline.engine.tools import Tools
+from pipeline.model.cells.binding import Binding
+from pipeline.model.network import Network
+from pipeline.model.streaming.frames import frame_samples
+from pipeline.model.streaming.stream import Stream
 from pipeline.quant.request import Samples
-from pipeline.recipe.spec import Spec
-from pipeline.runtime.base import Tensors
+from pipeline.recipe.spec import Array, Spec
+from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.session import ExecutionProvider, Session
 from pipeline.support.errors import DataError
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _BATCH_SAMPLES = 32
 _BATCH_VALUES = 1 << 19
@@ -39,17 +47,16 @@ class _TensorSequence(Sequence[Tensors]):
 class SampleSet(_TensorSequence):
     """Each sample is a model's data inputs; for a streaming model, a whole recording."""
 
-    def __init__(
-        self, checked: Checked, scheduler: Scheduler, split: Split, items: Sequence[Item], *, reread: bool
-    ) -> None:
-        """`reread` says that the samples will be asked for many times."""
-        self.split, self.items = split, items
-        self._checked, self._scheduler, self._reread = checked, scheduler, reread
-        self._settings = digest(checked.stimuli.settings_key(), self.split)
+    def __init__(self, tools: Tools, stimuli: Stimuli, feeds: Sequence[Binding], calibrating: int | None) -> None:
+        """The first `calibrating` samples to calibrate on, which are read many times; for None, the scored set."""
+        self._tools, self._stimuli, self._feeds, self._reread = tools, stimuli, feeds, calibrating is not None
+        self.split: Split = stimuli.scoring_split if calibrating is None else stimuli.calibration_split
+        self.items = items = stimuli.scoring_items() if calibrating is None else stimuli.calibration_items(calibrating)
+        self._settings = digest(stimuli.settings_key(), self.split)
         self._stamps = [0] * len(items)
         # A tensor file is read faster than the cache, and a set that fills the cache would only push out all else.
-        size = 4 * len(items) * _values(feed.spec for feed in checked.inputs)
-        fits = scheduler.cache is not None and size <= scheduler.cache.limit // 2
+        size, cache = 4 * len(items) * _values(feed.spec for feed in feeds), tools.workshop.cache
+        fits = cache is not None and size <= cache.limit // 2
         self._worth_storing = fits and not any(item.reader.holds_tensors for item in items[:1])
 
     def __len__(self) -> int:
@@ -59,58 +66,81 @@ class SampleSet(_TensorSequence):
         return self.items[index].name
 
     def load(self, index: int) -> Tensors:
-        key = self._scheduler.key("stimulus", self._settings, self.fingerprints[index])
-        arrays = self._scheduler.arrays(key, lambda: self._decode(index), hold=self._reread, store=self._worth_storing)
-        return self._checked.feeds(list(arrays.values()))
+        part, decode = (self._settings, self.fingerprints[index]), partial(self._decode, index)
+        arrays = [*self._tools.arrays("stimulus", part, decode, hold=self._reread, store=self._worth_storing).values()]
+        return {feed.name: feed.tensor(arrays) for feed in self._feeds}
 
     @cached_property
     def fingerprints(self) -> list[str]:
         def read(batch: range) -> list[str]:
             for index in batch:
                 self._stamps[index] = _stamp(self.items[index])
-            return [self._checked.stimuli.fingerprint(self.items[index]) for index in batch]
+            return [self._stimuli.fingerprint(self.items[index]) for index in batch]
 
-        batches = self._scheduler.stream(read, _batches(len(self), _HASHING_BATCH), f"Hashing {self.split}")
+        batches = self._tools.workshop.stream(read, _batches(len(self), _HASHING_BATCH), f"Hashing {self.split}")
         return [fingerprint for batch in batches for fingerprint in batch]
 
-    @cached_property
-    def key(self) -> str:
-        """Stands for the tensors, in order."""
-        return self.key_of(range(len(self)))
+    def stimulus(self, item: Item) -> tuple[Array, float | None]:
+        """The item's first array as the provider gives it, and its sample rate."""
+        return self._stimuli.load(item, self.split)[0], self._stimuli.specs[0].sample_rate
 
-    @cached_property
-    def labelled_key(self) -> str:
-        """Stands for the tensors, their names and their labels."""
-        return digest(self.key, ascii([(item.name, item.label) for item in self.items]))
+    def content(self) -> dict[str, object]:
+        return {
+            "the pre-processing": (self._settings, self._feeds),
+            f"the {self.split} samples": " ".join(self.fingerprints),
+            f"the {self.split} names or labels": ascii([(item.name, item.label) for item in self.items]),
+        }
 
-    def key_of(self, batch: range) -> str:
-        return digest(self._settings, self._checked.inputs, " ".join(self.fingerprints[batch.start : batch.stop]))
+    def content_of(self, batch: range) -> object:
+        return self._settings, self._feeds, " ".join(self.fingerprints[batch.start : batch.stop])
 
-    def batches(self) -> list[range]:
+    def batches(self, model: FloatModel) -> list[range]:
         """Runs of samples for one worker each. Their size follows the tensors, so that memory stays bounded."""
-        network = self._checked.network
-        values = _values([*self._checked.stream.data_inputs.values()] if self._checked.stream.framing else [])
-        values += _values([*network.inputs.values(), *network.outputs.values()])
+        values = _values([*model.stream.data_inputs.values()] if model.stream.framing else [])
+        values += _values([*model.network.inputs.values(), *model.network.outputs.values()])
         size = max(1, min(_BATCH_SAMPLES, _BATCH_VALUES // max(values, 1)))
         return _batches(len(self), 1 << (size.bit_length() - 1))  # A model's fixed batch is mostly a power of two.
 
     def _decode(self, index: int) -> Tensors:
         item = self.items[index]
-        arrays = self._checked.stimuli.load(item, self.split)
+        arrays = self._stimuli.load(item, self.split)
         if _stamp(item) != self._stamps[index]:  # Its hash, in the manifest and in the cache's keys, would be a lie.
             raise DataError(f"{item.path} changed during the run", fix="run again")
         return {str(place): array for place, array in enumerate(arrays)}
 
 
-class Deferred(_TensorSequence):
-    """Samples that cost something to set up, which a cached run should not pay."""
+class FloatModel(Runner):
+    """A Runner of single inferences, which also gives the inner tensors that Targets read."""
 
-    def __init__(self, make: Callable[[], Samples]) -> None:
-        self._make = make
+    def __init__(self, tools: Tools, network: Network, stream: Stream, on: ExecutionProvider) -> None:
+        self._tools, self.network, self.stream, self.on = tools, network, stream, on
+        self._runner: Runner | None = None
+        self._lock = threading.Lock()
+
+    def session(self, model: ModelProto) -> Session:
+        """Another model, opened as this one is."""
+        return Session(model, self.network.probes, on=self.on)
+
+    def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
+        with self._lock:
+            self._runner = self._runner or self.session(self.network.model)
+        return self._runner.run(samples)
+
+    def outputs(self, content: object, feeds: Sequence[Tensors]) -> list[Tensors]:
+        """For whole samples, which `content` stands for."""
+        return self._tools.samples("float-outputs", content, lambda: self.stream.runner(self).run(feeds))
+
+
+class Inferences(_TensorSequence):
+    """Complete inputs for single inferences: with constants, and for a streaming model a frame and its state."""
+
+    def __init__(self, tools: Tools, model: FloatModel, samples: SampleSet) -> None:
+        self._workshop, self._model, self._whole = tools.workshop, model, samples
 
     @cached_property
     def _samples(self) -> Samples:
-        return self._make()
+        shop, model = self._workshop, self._model
+        return frame_samples(model.stream, self._whole, model, progress=shop.progress, jobs=shop.jobs)
 
     def __len__(self) -> int:
         return len(self._samples)

@@ -22,7 +22,7 @@ from pipeline.recipe.sections.registry import Section
 from pipeline.recipe.sections.repeats import judge_repeats
 from pipeline.recipe.sections.synonyms import our_name
 from pipeline.recipe.sections.values import TEXT, UnreadableError, ValueType, value_type
-from pipeline.support.errors import Problem, RecipeError, did_you_mean
+from pipeline.support.errors import Code, Problem, RecipeError, did_you_mean
 
 T = TypeVar("T", bound=Section)
 
@@ -176,7 +176,7 @@ class _Reader:
         fix = guess or (f"remove it; the keys are {', '.join(names)}" if names else "remove it")
         if home and not is_budget(entry.key, getattr(self._kind, "ROLE", None)):
             fix = f"a budget belongs in {home}"
-        self._report(f"{owner or 'this section'} has no key {shorten(entry.key)}", entry, fix)
+        self._report(f"{owner or 'this section'} has no key {shorten(entry.key)}", entry, fix, Code.UNKNOWN_NAME)
 
     def _translate(self, detail: ErrorDetails) -> None:
         where = str(detail["loc"][0]) if detail["loc"] else None
@@ -192,9 +192,11 @@ class _Reader:
             self._excused.add(key.name)
             self._report(_sentence(key, detail, reason, self._values.get(key.name)), self._entries[key.name])
 
-    def _report(self, message: str, entry: Entry | None, fix: str = "") -> None:
+    def _report(self, message: str, entry: Entry | None, fix: str = "", code: Code | None = None) -> None:
         notes = tuple(_comment_note(entry)) if entry else ()
-        self._problems.append(Problem(message, entry.place if entry else self._raw.place, self._raw.name, notes, fix))
+        self._problems.append(
+            Problem(message, entry.place if entry else self._raw.place, self._raw.name, notes, fix, code)
+        )
 
 
 def _refuse_semicolon_list(item_type: ValueType, entry: Entry, recipe: Path) -> None:

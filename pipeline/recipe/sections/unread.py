@@ -11,13 +11,14 @@ from pipeline.recipe.sections.budgets import budget_home
 from pipeline.recipe.sections.fields import keys_of
 from pipeline.recipe.sections.names import intended_name, role_of
 from pipeline.recipe.sections.registry import Role, section_types
-from pipeline.support.errors import Problem, RecipeError, did_you_mean
+from pipeline.support.errors import Code, Problem, RecipeError, did_you_mean
 
 _log = logging.getLogger(__name__)
 
 GLOBAL_KEYS = ("DefaultModel", "DefaultDataType", "InsertBatchNormAfterConv", "CheckWeightRange", "ProgramMethod(*)")
 """N2D2's keys above the first section. They choose how it trains, so they are accepted and change nothing."""
 
+_NEEDS_INPUT = "give it an Input, such as Input=sp"
 _DATABASE_EDITS = ("database.slicing", "database.filterROIs", "database.sortAndDropLabels")
 _SECTION_KEYS = ("loadmore", "configsection")
 _NAMES_BY_KEYS = {
@@ -65,7 +66,12 @@ def lost_budgets(document: Document, read: Sequence[RawSection]) -> Iterator[Pro
     spare = [each for lender in lenders for each in lender.settings() if not each.used and each.key.lower() not in held]
     for entry in (*document.unread_parameters, *spare):
         if home := budget_home(entry.key):
-            yield Problem(f"nothing reads {entry.key} here", entry.place, fix=f"a budget belongs in {home}")
+            yield Problem(
+                f"nothing reads {entry.key} here",
+                entry.place,
+                fix=f"a budget belongs in {home}",
+                code=Code.UNKNOWN_NAME,
+            )
 
 
 def judge_global_keys(document: Document) -> Iterator[Problem]:
@@ -93,9 +99,12 @@ def _fault(section: RawSection) -> Problem | None:
         return Problem(message, section.place, name, fix="prepare the files beforehand, and remove the section")
     intended = "" if role_of(name) else intended_name(name)
     if intended and intended != name:
-        return Problem("nothing reads this section", section.place, name, fix=f"did you mean [{intended}]?")
+        return Problem(
+            "nothing reads this section", section.place, name, fix=f"did you mean [{intended}]?", code=Code.UNKNOWN_NAME
+        )
     if fix := _home_by_content(section):
-        return Problem("nothing reads this section, so its keys would be lost", section.place, name, fix=fix)
+        code = Code.UNWIRED_MODEL if fix is _NEEDS_INPUT else Code.UNKNOWN_NAME
+        return Problem("nothing reads this section, so its keys would be lost", section.place, name, fix=fix, code=code)
     return None
 
 
@@ -106,7 +115,7 @@ def _home_by_content(section: RawSection) -> str:
     homes = {
         Role.DATABASE: "name it [database], or name it in that section's LoadMore",
         Role.TRANSFORMATION: "name it [sp.Transformation-NAME]",
-        Role.CELL: "give it an Input, such as Input=sp",
+        Role.CELL: _NEEDS_INPUT,
         Role.EXPORT: "name it [export.NAME]",
     }
     for role, fix in homes.items():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pipeline.engine.outputs.result import ExportResult, GraphNode, RunResult
-from pipeline.quant.request import TensorReport
+from pipeline.quant.request import Findings, TensorReport
 from pipeline.report.html import charts
 from pipeline.report.html.graph import draw_graph
 from pipeline.report.html.media import present
@@ -23,7 +23,10 @@ class Tile:
 
 
 def run_page(result: RunResult) -> str:
-    findings = result.quantization
+    own = {name: export.quantization for name, export in result.exports.items() if export.quantization}
+    sharing = ", ".join(
+        name for name, export in result.exports.items() if export.precision == "int8" and name not in own
+    )
     targets = target_views(result)
     changes = [
         {"model": export, "target": view.section} | change
@@ -39,8 +42,9 @@ def run_page(result: RunResult) -> str:
         targets=targets,
         changes=changes,
         change_count=sum(each.get("changed_count", 0) for view in targets for each in view.results.values()),
-        layer_errors=charts.error_by_layer([vars(each) for each in findings.tensors], findings.worst_layers),
-        tensors=_most_telling(result),
+        plans={sharing if own else "": result.quantization} | own,
+        error_chart=lambda found: charts.error_by_layer([vars(each) for each in found.tensors], found.worst_layers),
+        most_telling=_most_telling,
         charts=charts,
         present=present,
     )
@@ -70,7 +74,7 @@ def _tiles(result: RunResult, export: ExportResult) -> Iterator[Tile]:
         yield Tile("latency", duration(export.latency.median_ms), f"float {duration(result.float.latency.median_ms)}")
 
 
-def _most_telling(result: RunResult) -> list[TensorReport]:
+def _most_telling(findings: Findings) -> list[TensorReport]:
     """The costliest tensors first, then the rest in running order."""
-    rank = {name: index for index, name in enumerate(result.quantization.worst_layers)}
-    return sorted(result.quantization.tensors, key=lambda each: rank.get(each.name, len(rank)))[:_MOST_HISTOGRAMS]
+    rank = {name: index for index, name in enumerate(findings.worst_layers)}
+    return sorted(findings.tensors, key=lambda each: rank.get(each.name, len(rank)))[:_MOST_HISTOGRAMS]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from pipeline.backends.base import Assessment
 from pipeline.backends.c.folder import FOOTPRINT, FOOTPRINT_VERSION
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.native.runner import Binary
-from pipeline.backends.c.ports import reference_outputs
+from pipeline.backends.c.ports import float_bytes, reference_outputs
 from pipeline.backends.c.program import Program
 from pipeline.backends.c.settings import CSettings
 from pipeline.qgraph.plan import Plan
@@ -47,6 +48,28 @@ def assess_folder(
         "kernels": runner.greeting() if isinstance(runner, Binary) else None,
     }
     return Assessment(facts, tuple(failures), (_UNVERIFIED,) if runner is None else ())
+
+
+def replay_vectors(
+    section: CSettings, plan: Plan, runner: Runner | None, files: Mapping[str, Path]
+) -> tuple[bool, str]:
+    """Whether the network gives the expected outputs in another folder's `files`, and a clause that says so."""
+    program, state, actual = lower(plan, section.rescaling), Tensors(), []
+    with runner or nullcontext():
+        if not files.keys() >= {"test/input.f32", "test/expected.f32"}:
+            return False, "whether they compute the same is not known, as the run's test vectors are lost or changed"
+        rows = np.fromfile(
+            files["test/input.f32"], [(name, "<f4", each.shape) for name, each in program.inputs.items()]
+        )
+        for row in rows:
+            sample = {name: np.array(row[name]) for name in program.inputs} | state
+            results = runner.run([sample])[0] if runner else reference_outputs(program, sample)
+            actual += [results[name] for name in program.outputs]
+            state = {each.input: results[each.output] for each in program.state}
+    same = float_bytes(actual) == files["test/expected.f32"].read_bytes()
+    subject = "the rebuilt network" if runner else "with no C compiler here, the network's NumPy reference"
+    outcome = "the same outputs, bit for bit," if same else "OTHER outputs"
+    return same, f"{subject} gives {outcome} on the run's {len(rows)} test vectors, which do not cover a front end"
 
 
 def _compare(program: Program, runner: Runner, samples: Sequence[Tensors], macs: int) -> tuple[int, str]:

@@ -1,0 +1,31 @@
+"""The report's page, and the samples that it shows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pipeline.engine.outputs.result import Exhibit, RunResult, without_clips
+from pipeline.engine.task import Product
+from pipeline.engine.tasks.samples import SampleSet
+
+REPORT_FILE = "report.html"
+
+_MOST_CHANGED = 8
+_MOST_UNCHANGED = 2
+
+
+def draw_report(render: Callable[[RunResult], str], result: RunResult, samples: SampleSet | None) -> Product:
+    """A private run has no `samples` to show."""
+    page = render(without_clips(result) if samples is None else replace(result, exhibits=_exhibits(samples, result)))
+    return Product(files={REPORT_FILE: page.encode(errors="backslashreplace")})
+
+
+def _exhibits(samples: SampleSet, result: RunResult) -> tuple[Exhibit, ...]:
+    """The first few samples whose answer changed, else the first few of all."""
+    targets = [target for export in result.exports.values() for target in export.targets.values()]
+    changed = dict.fromkeys(change["name"] for target in targets for change in target.get("changed", ()))
+    items = {item.name: item for item in samples.items if item.name in changed}
+    chosen = [items[name] for name in changed][:_MOST_CHANGED] or samples.items[:_MOST_UNCHANGED]
+    return tuple(
+        Exhibit(item.name, None if item.window or item.reader.holds_tensors else item.path, *samples.stimulus(item))
+        for item in chosen
+    )
