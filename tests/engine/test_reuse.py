@@ -44,12 +44,21 @@ def test_another_clipping_method_reuses_stimuli_statistics_and_float_outputs(war
 
 
 def test_another_export_reuses_the_plan(warm):
-    warm.add("[export.onnx]\nType=ONNX\n[export.second]\nType=ONNX\nPrecision=Float32")
+    warm.add("[export.onnx]\nType=ONNX\n[export.second]\nType=ONNX")
 
     work = new_work(warm)
 
-    assert work["export"] == work["scores"] == 1
-    assert not work.keys() & {"stimulus", "statistics", "plan", "float-outputs"}
+    assert work["scores"] == 1
+    assert not work.keys() & {"stimulus", "statistics", "plan", "export", "float-outputs"}
+
+
+def test_another_backend_gets_its_own_plan_from_the_same_statistics(warm):
+    warm.add("[export.onnx]\nType=ONNX\n[export.c]\nType=C")
+
+    work = new_work(warm)
+
+    assert work["plan"] == work["export"] == work["scores"] == 1
+    assert not work.keys() & {"stimulus", "statistics", "float-outputs"}
 
 
 @pytest.mark.parametrize(("name", "calibrates"), [("00.wav", True), ("19.wav", False)])
