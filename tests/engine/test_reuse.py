@@ -48,8 +48,8 @@ def test_another_export_reuses_the_plan(warm):
 
     work = new_work(warm)
 
-    assert work["scores"] == 1
-    assert not work.keys() & {"stimulus", "statistics", "plan", "export", "float-outputs"}
+    assert work["export"] == work["scores"] == 1
+    assert not work.keys() & {"stimulus", "statistics", "plan", "float-outputs"}
 
 
 def test_another_backend_gets_its_own_plan_from_the_same_statistics(warm):
