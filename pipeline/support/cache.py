@@ -1,4 +1,8 @@
-"""A folder of results by key, which any number of runs may share. Losing any part of it costs only time."""
+"""A folder of results by key, which any number of runs may share. Losing any part of it costs only time.
+
+It is not diskcache with safetensors: that pair returns a damaged entry as sound, takes twice as long for a stimulus,
+and keeps an SQLite write-ahead log, which cannot be shared over a network file system as a sweep's workers need.
+"""
 
 import json
 import logging

@@ -182,7 +182,8 @@ def _tops(names: Iterable[str]) -> set[str]:
 def _locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """Hold `folder` against other runs. The system lets go when a process dies.
 
-    Where there are no locks, runs that wait go ahead, and those that do not assume that the folder is held.
+    Where there are no locks, runs that wait go ahead, and those that do not assume that the folder is held. filelock
+    cannot lock a folder itself, and would leave its lock files among the user's results.
     """
     with ExitStack() as stack:
         try:
