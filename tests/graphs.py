@@ -1,5 +1,7 @@
 """Small models for the quantizer's tests, and ONNX Runtime as their oracle."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -13,6 +15,9 @@ from pipeline.quant.quantize import quantize
 from pipeline.quant.request import Request
 from pipeline.quant.settings import Quantization
 from pipeline.recipe.spec import Spec
+from pipeline.runtime.session import Session
+from pipeline.targets.evaluator import BudgetEvaluator
+from pipeline.targets.metrics import Metrics
 
 
 class Builder:
@@ -63,6 +68,9 @@ class Listed(list):
     def name(self, index):
         return f"clip{index}.wav"
 
+    def group(self, index):
+        return index
+
 
 def network_of(model, samples, **fields):
     outputs = {value.name: Spec(()) for value in model.graph.output}
@@ -111,8 +119,10 @@ def sqnr(original, other, samples, **options):
 
 
 def min_sqnr(original, samples, wanted):
-    """The `request` of a recipe with this MinSqnr."""
-    return {"evaluator": lambda model: sqnr(original, model, samples) - wanted}
+    """The `request` of a recipe with this MinSqnr, or with no budget for None."""
+    metrics = Metrics([value.name for value in original.graph.output], min_sqnr=wanted)
+    items = [SimpleNamespace(feeds={"x": sample[None]}) for sample in samples]
+    return {"evaluator": BudgetEvaluator(metrics, items, lambda item: item.feeds, Session(original), Session)}
 
 
 def op_types(model):

@@ -29,9 +29,8 @@ def rounded_parameters(plan: Plan, node: Node) -> Iterator[tuple[int, Array]]:
     if node.layer is None:
         return
     yield from ((index, weights.dequantize()) for index, weights in node.layer.weights.items())
-    if (bias := node.layer.bias) is not None:
-        step = np.float32(plan.activations[node.inputs[0]].scale) * node.layer.weights[1].scale.reshape(-1)
-        yield 2, (bias * np.resize(step, bias.size)).astype(np.float32)
+    if (bias := node.layer.real_bias(plan.activations.get(node.inputs[0]))) is not None:
+        yield 2, bias
 
 
 def rounded_float_model(plan: Plan) -> tuple[onnx.ModelProto, dict[str, Weights]]:

@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import Field
 
 from pipeline.backends.base import Assessment, Context, Exporter
-from pipeline.backends.onnx.backend import INT8
 from pipeline.model.network import Network
 from pipeline.qgraph.backend import ANY_PRECISION, Backend, Compute, Form, Kernels
 from pipeline.qgraph.plan import SPLIT_INPUT, Plan
@@ -35,7 +34,7 @@ class HandOff(Exporter):
 
     def backend(self) -> Backend:
         product = replace(ANY_PRECISION, forms=(Form.FLOAT_RESULT,))
-        recurrent = {name: INT8.kernels(name) for name in ("GRU", "LSTM", "RNN")}
+        recurrent = dict.fromkeys(("GRU", "LSTM", "RNN"), Kernels({Compute.WEIGHT_ONLY: 1.0, Compute.FLOAT: 1.0}))
         found = Backend({"Gemm": product, "MatMul": product, SPLIT_INPUT: Kernels(), **recurrent}, ANY_PRECISION)
         return found.without(Compute.INT16) if Profile.INT16_ACTIVATIONS in self.REFUSES else found
 

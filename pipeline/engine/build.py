@@ -169,16 +169,17 @@ class TaskGraph:
         """One for each different backend, integer ones first, by the first export that has it."""
         checked = self.checked
         backends = sorted(checked.backends.items(), key=lambda each: each[1].precision is not Compute.INT8)
-        budgets = task(
-            "evaluator", planning.evaluator, model=self.model, metrics=self._metrics, samples=self.calibration
-        )
+        outputs_alone = source("outputs", replace(checked.metrics, targets=()), _measured)
+        judged = self._metrics if checked.metrics.has_budget else outputs_alone
         shared = {
             "model": self.model,
             "samples": self.inferences,
             "calibration": checked.calibration,
             "quantization": checked.quantization,
             "overrides": checked.overrides,
-            "budgets": budgets if checked.metrics.has_budget else None,
+            "evaluator": task(
+                "evaluator", planning.evaluator, model=self.model, metrics=judged, samples=self.calibration
+            ),
             "cache": task("statistics", planning.statistics, samples=self.inferences),
         }
         plans: Tasks = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -13,6 +13,8 @@ class Compute(StrEnum):
     INT8 = "int8"
     INT16 = "int16"
     """16-bit activations, and weights of up to 8 bits."""
+    DYNAMIC = "dynamic int8"
+    """Its input is quantized at each inference, by the range that it has then."""
     WEIGHT_ONLY = "weight-only"
     """Float arithmetic on weights that are stored as integers."""
     FLOAT16 = "float16"
@@ -22,6 +24,10 @@ class Compute(StrEnum):
 class Form(StrEnum):
     FLOAT_RESULT = "float result"
     """Its integer kernel can give floats, so that a last result need not be rounded."""
+    FOLDED_WEIGHTS = "folded weights"
+    """Integer weights can be turned to floats once, when the model is loaded."""
+    BIAS_APART = "bias apart"
+    """A bias that follows must be spelt as a Sub: with an Add, the runtime makes one float operator of the two."""
     HOST_SUMS = "host sums"
     """It runs on this CPU's ONNX Runtime kernels, whose sums may saturate where a device's do not."""
 
@@ -58,9 +64,10 @@ class Backend:
         """The narrowest that its layers have, by which an export is known."""
         return next((each for each in (Compute.INT8, Compute.FLOAT16) if self.has_layers(each)), Compute.FLOAT)
 
-    def without(self, *precisions: Compute) -> Backend:
+    def without(self, *what: Compute | Form) -> Backend:
         def reduced(kernels: Kernels) -> Kernels:
-            return replace(kernels, costs={key: cost for key, cost in kernels.costs.items() if key not in precisions})
+            costs = {key: cost for key, cost in kernels.costs.items() if key not in what}
+            return Kernels(costs, tuple(form for form in kernels.forms if form not in what))
 
         return Backend({name: reduced(each) for name, each in self.operators.items()}, reduced(self.others))
 

@@ -15,7 +15,7 @@ from pipeline.ops.recurrent import state_bound
 from pipeline.ops.table import operator
 from pipeline.ops.windows import Window
 from pipeline.qgraph.backend import ANY_PRECISION, Backend, Compute
-from pipeline.qgraph.encoding import Assignment, Encoding
+from pipeline.qgraph.encoding import Assignment, Encoding, Mode
 from pipeline.qgraph.plan import Edge, Node, Plan
 from pipeline.qgraph.qdq import qdq_model
 from pipeline.recipe.spec import Array, Spec
@@ -42,6 +42,7 @@ def build_plan(
     builder = _Builder(graph, assignment, edges, backend or Backend(others=ANY_PRECISION), probes)
     nodes = tuple(builder.fused(node) for node in graph if node not in builder.absorbed)
     inner = {name for node in nodes for name in node.inner}
+    edges |= {n.inputs[0]: replace(edges[n.inputs[0]], dynamic=True) for n in nodes if n.precision is Compute.DYNAMIC}
     kept = {name: edge for name, edge in edges.items() if name not in inner}
     return Plan(source, assignment.model, inputs, nodes, kept, **rest)
 
@@ -145,6 +146,8 @@ class _Builder:
 
     def _precision(self, node: ir.Node) -> Compute:
         entry, has_integers = operator(node), node_key(node) in self._layers
+        if has_integers and (mode := self._layers[node_key(node)].mode) is not Mode.STATIC:
+            return Compute.DYNAMIC if mode.is_dynamic else Compute.WEIGHT_ONLY
         if entry.kind in _CHAINED and node_key(node) not in self._bits:
             return Compute.FLOAT
         integer = has_integers or entry.kind not in (Kind.FLOAT, Kind.LAYER) or self._is_product(node)

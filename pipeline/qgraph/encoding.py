@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,16 @@ if TYPE_CHECKING:
 
 SAFE_BITS = 7
 """Two uint8 x int7 products cannot pass 16 bits, where x86 without VNNI saturates."""
+
+PAIR_LIMIT = 128
+"""Nor can they if the two weights sum to no more than this. A row's neighbours pair up, from its first."""
+
+
+def pair_sums(rows: Array) -> Array:
+    """Along the last axis."""
+    even = rows.shape[-1] // 2 * 2
+    sums: Array = rows[..., 0:even:2].astype(np.float32) + rows[..., 1:even:2]
+    return sums
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,23 @@ class Weights:
         return self.values.astype(np.float32) * self.scale.reshape(shape)
 
 
+class Mode(StrEnum):
+    """How a layer's integer weights meet its input."""
+
+    STATIC = "static"
+    """The input is as its edge says: quantized by a calibrated range, or float."""
+    FOLDED = "folded"
+    """The weights become floats when the model is loaded."""
+    DYNAMIC = "dynamic"
+    """The input is quantized at each inference, with one scale."""
+    PER_TOKEN = "per token"
+    """Likewise, with a scale for each row."""
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self in (Mode.DYNAMIC, Mode.PER_TOKEN)
+
+
 @dataclass(frozen=True)
 class Layer:
     """A node's integer parameters."""
@@ -77,6 +105,16 @@ class Layer:
 
     None where the node has no bias, or where its input is float and the graph's float bias stands.
     """
+    mode: Mode = Mode.STATIC
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mode", Mode(self.mode))  # It is stored as its text.
+
+    def real_bias(self, source: Encoding | None) -> Array | None:
+        if self.bias is None or source is None:
+            return None
+        step = np.float32(source.scale) * self.weights[1].scale.reshape(-1)
+        return (self.bias * np.resize(step, self.bias.size)).astype(np.float32)
 
 
 @dataclass(frozen=True)

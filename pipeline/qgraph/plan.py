@@ -41,6 +41,8 @@ class Edge:
     """None if it is not quantized, or lies within a chain of pointwise operators that is rounded only at its ends."""
     values: Array | None = None
     """Where they are known in advance, as those of shape arithmetic are."""
+    dynamic: bool = False
+    """Whether a layer quantizes it at each inference. Its other readers get it in float."""
 
 
 @dataclass(frozen=True)

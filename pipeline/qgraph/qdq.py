@@ -8,10 +8,9 @@ import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, attribute, for_shipping, is_op, name_of, node_key, remove_unused, required
 from pipeline.model.passes.opsets import with_opset
-from pipeline.ops.linear import Linear
-from pipeline.qgraph.encoding import SAFE_BITS, Encoding, Layer, Weights
+from pipeline.qgraph.encoding import Encoding, Layer
+from pipeline.qgraph.onnx_layers import LayerWriter
 from pipeline.qgraph.plan import DOMAIN, Plan
-from pipeline.recipe.spec import Array
 
 _WIDE_OPSET = 21  # The first with 16-bit and 4-bit quantization.
 
@@ -39,10 +38,10 @@ def qdq_model(
     """Encodings and layers that `graph` does not hold are ignored, so it may be a part of the plan's model."""
     model = _in_standard_operators(graph, activations, layers)
     editor = Editor(model)
+    writer = LayerWriter(editor, saturation_safe=saturation_safe)
     for node in editor.nodes():
         if layer := layers.get(node_key(node)):
-            source = activations.get(name_of(required(node, 0)))
-            _write_layer(editor, node, layer, source, saturation_safe)
+            writer.write(node, layer, activations.get(name_of(required(node, 0))))
     for value in (*model.graph.inputs, *(value for node in list(model.graph) for value in node.outputs)):
         if encoding := activations.get(name_of(value)):
             _write_activation(editor, value, encoding, integer_io)
@@ -76,36 +75,6 @@ def _in_standard_operators(
     del converted.graph.output[:]  # The converter rewrites the declared shapes with inferred ones.
     converted.graph.output.extend(graph.graph.output)
     return ir.serde.deserialize_model(converted)
-
-
-def _write_layer(editor: Editor, node: ir.Node, layer: Layer, source: Encoding | None, saturation_safe: bool) -> None:
-    linear = Linear.of(node)
-    at_risk = saturation_safe and source is not None and source.bits == 8 and not (linear and linear.is_depthwise)
-    for index, weights in layer.weights.items():
-        quantized, zero = _stored(weights, unsigned=at_risk and weights.bits > SAFE_BITS)
-        _dequantize_constant(editor, node, index, quantized, weights.scale, zero, weights.axis)
-    if layer.bias is not None and source is not None:
-        scale = np.float32(source.scale) * layer.weights[1].scale
-        scale = np.tile(scale, len(layer.bias) // scale.size) if scale.ndim else np.asarray(scale)
-        _dequantize_constant(editor, node, 2, layer.bias, scale, None, 0)
-
-
-def _stored(weights: Weights, *, unsigned: bool) -> tuple[Array, Array]:
-    """Values and zero points. Kernels for uint8 weights widen before they add, so all 8 bits are safe there."""
-    if unsigned:
-        return (weights.values.astype(np.int16) + 128).astype(np.uint8), np.full(weights.scale.shape, 128, np.uint8)
-    dtype = ir.DataType.INT4.numpy() if weights.bits <= 4 else np.dtype(np.int8)
-    return weights.values.astype(dtype), np.zeros(weights.scale.shape, dtype)
-
-
-def _dequantize_constant(
-    editor: Editor, node: ir.Node, index: int, quantized: Array, scale: Array, zero: Array | None, axis: int
-) -> None:
-    name = f"{node_key(node)}/{index}"
-    parts = {"q": quantized, "s": scale} | ({} if zero is None else {"z": zero})
-    inputs = [editor.initializer(node, f"{name}{part}", values) for part, values in parts.items()]
-    result = editor.insert(node, "DequantizeLinear", inputs, name, {"axis": axis} if scale.ndim else None)
-    node.replace_input_with(index, result)
 
 
 def _write_activation(editor: Editor, value: ir.Value, encoding: Encoding, integer_io: bool) -> None:

@@ -1,74 +1,109 @@
 """Describes a finished plan for the user."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.ir.editing import name_of, node_key
+from pipeline.ir.editing import all_values, name_of, node_key, required
 from pipeline.ir.extract import any_batch
 from pipeline.ops.base import Kind
 from pipeline.ops.table import OPERATORS
 from pipeline.qgraph.backend import Compute
+from pipeline.qgraph.encoding import Mode
 from pipeline.qgraph.plan import Plan, walk
 from pipeline.qgraph.qdq import qdq_model
 from pipeline.quant.calibration.calibrated import CalibratedModel
 from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.calibration.saturation import saturated
-from pipeline.quant.calibration.tuning import by_own_error, output_errors
+from pipeline.quant.calibration.tuning import by_own_error
 from pipeline.quant.names import UserNames
 from pipeline.quant.placement import Group, float_nodes
+from pipeline.quant.precision.promotions import Promotions
+from pipeline.quant.precision.search import Mixed
+from pipeline.quant.precision.sensitivity import Rounding, sensitivities
 from pipeline.quant.request import Findings, Promotion, TensorReport
-from pipeline.quant.settings import Effort
+from pipeline.quant.settings import Effort, Precision
 from pipeline.recipe.spec import Array
 
 _BINS = 64
 _NAMED_WORST = 5
 _POOR_DB = 20.0
 _REPORT_WORK = 1e9
-_DIAGNOSIS_WORK = 5e10
+_REPORT_SAMPLES = 8
 
 
 def describe(
-    calibrated: CalibratedModel, plan: Plan, chunks: Chunks, promotions: Sequence[Promotion], ranking: Sequence[str]
+    calibrated: CalibratedModel, plan: Plan, chunks: Chunks, fixed: Promotions, mixed: Mixed, ranking: Sequence[str]
 ) -> Findings:
     """`ranking` lists groups by their measured error at the outputs, as far as that is known."""
     groups = [group for group in calibrated.placement.groups if _planned_name(group, plan)]
     outputs = [name_of(value) for value in calibrated.model.graph.outputs]
     names = [name_of(group.members[0]) for group in groups if group.members[0].producer()]
     sqnr = _sqnr(calibrated, plan, [*names, *outputs], chunks.within(_REPORT_WORK, 2, 16))
-    if (
-        len(ranking) + len(calibrated.splits) < len(calibrated.placement.groups)
-        and min(sqnr.get(name, np.inf) for name in outputs) < _POOR_DB
-    ):
-        ranking = list(output_errors(calibrated, chunks.within(_REPORT_WORK, 4, 16), _DIAGNOSIS_WORK))
-    by_name = {group.name: group for group in groups}
-    worst = dict.fromkeys([*ranking, *(group.name for group in by_own_error(calibrated))])
+    errors = mixed.errors
+    if not errors and (not groups or min(sqnr.get(name, np.inf) for name in outputs) < _POOR_DB):
+        errors = sensitivities(calibrated, mixed.assignment, chunks.first(_REPORT_SAMPLES))
+    promoted = {step.rounding for step in mixed.steps if step.precision is Precision.FLOAT}
+    by_tensor = [name for name in (*ranking, *(g.name for g in by_own_error(calibrated))) if name in plan.activations]
+    worst = [each for each in errors if each not in promoted] or list(map(Rounding, by_tensor))
     int8_layers, keys = _count_layers(plan)
-    others = [node for node in calibrated.model.graph.all_nodes() if node_key(node) in keys]
     known = UserNames(calibrated.request.network.model)
-    worst_names = dict.fromkeys(known.of(by_name[name].members[0]) for name in worst if name in by_name)
+    user_names = {name_of(value): known.of(value) for value in all_values(calibrated.model)}
+    in_float = [node for node in calibrated.model.graph.all_nodes() if node_key(node) in keys]
+    dynamic = {node.key for node in plan.nodes if node.precision is Compute.DYNAMIC}
+    in_float += [
+        node for node in float_nodes(calibrated.placement) if node_key(node) not in dynamic and node.op_type != "Concat"
+    ]
+    worst_names = (user_names[each.name] + " (weights)" * each.of_weights for each in worst)
     return Findings(
         methods=_methods(calibrated, plan),
         tensors=tuple(_report(calibrated, plan, group, known, sqnr.get(group.name)) for group in groups),
-        lifts=tuple(promotions),
-        float_operators=_listed([*others, *float_nodes(calibrated.placement)], known),
-        worst_layers=tuple(worst_names)[:_NAMED_WORST],
+        lifts=tuple(replace(each, name=user_names[each.name]) for each in _promotions(calibrated, fixed, mixed)),
+        float_operators=_listed(in_float, known),
+        worst_layers=tuple(dict.fromkeys(worst_names))[:_NAMED_WORST],
         int8_layers=int8_layers,
-        layers=int8_layers + len(others),
+        layers=int8_layers + len(keys),
+        budget_reachable=mixed.reachable,
     )
 
 
+def _promotions(calibrated: CalibratedModel, fixed: Promotions, mixed: Mixed) -> Iterator[Promotion]:
+    asked, strategy = "an override asks for it", calibrated.strategy
+    yield from (Promotion(name, str(to), asked) for name, to in fixed.tensors.items() if to is not Precision.INT8)
+    yield from (Promotion(key, f"{to} weights", asked) for key, to in fixed.weights.items() if to is not Precision.INT8)
+    for step in {step.rounding: step for step in mixed.steps}.values():
+        precision = f"{step.precision} weights" if step.rounding.of_weights else str(step.precision)
+        yield Promotion(step.rounding.name, precision, f"{step.reason}; promoted {mixed.purpose}")
+    for node in (node for node in calibrated.model.graph if node_key(node) in strategy.front_end):
+        encoding = mixed.assignment.activations.get(name_of(required(node, 0)))
+        if encoding is None or encoding.bits > 8:
+            why = "it computes a spectrum, whose faint values 8 bits would lose"
+            yield Promotion(node_key(node), Precision.INT16 if encoding else Precision.FLOAT, why)
+
+
 def _methods(calibrated: CalibratedModel, plan: Plan) -> tuple[str, ...]:
-    full = calibrated.request.quantization.effort is Effort.FULL
+    full, modes = (
+        calibrated.request.quantization.effort is Effort.FULL,
+        Counter(each.mode for each in plan.layers.values()),
+    )
+    dynamic, wide = modes[Mode.DYNAMIC] + modes[Mode.PER_TOKEN], calibrated.strategy.wide.intersection(plan.state)
     applied = {
-        f"{calibrated.request.calibration.method} ranges": True,
+        f"{calibrated.request.calibration.method} ranges": plan.activations,
         f"{calibrated.tuned} of them tuned at the output": calibrated.tuned,
+        f"{dynamic} with dynamic scales": dynamic,
+        f"{modes[Mode.PER_TOKEN]} of those for each token": modes[Mode.PER_TOKEN],
+        f"{modes[Mode.FOLDED]} weight-only": modes[Mode.FOLDED],
+        "recurrent state in 16 bits": any(plan.activations[name].bits > 8 for name in wide & plan.activations.keys()),
+        "channel smoothing": dynamic and calibrated.request.quantization.equalize,
         "channel equalization": calibrated.equalized,
+        "centring": calibrated.centred,
         "input splitting": plan.splits_an_input,
         "layer-wise refit": full,
         "GPTQ rounding": full,
-        "bias correction": True,
+        "bias correction": plan.activations,
     }
     return tuple(method for method, used in applied.items() if used)
 
@@ -130,5 +165,5 @@ def _count_layers(plan: Plan) -> tuple[int, set[str]]:
     """How many layers multiply 8-bit operands, and the keys of the others."""
     entries = ((node, OPERATORS.get(node.operator)) for node in walk(plan.nodes) if not node.domain)
     layers = [node for node, entry in entries if entry and entry.weights and entry.kind is not Kind.KEEPING]
-    others = {node.key for node in layers if node.precision is not Compute.INT8}
+    others = {node.key for node in layers if node.precision not in (Compute.INT8, Compute.DYNAMIC)}
     return len(layers) - len(others), others

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.ir.editing import Editor, constant, is_op, name_of, operand
+from pipeline.ir.editing import Editor, constant, is_op, name_of, node_key, operand
 from pipeline.ops.base import Kind
 from pipeline.ops.linear import Linear
 from pipeline.ops.table import operator
@@ -39,6 +39,8 @@ class Rules:
     state: Mapping[str, str] = field(default_factory=dict)
     probes: Collection[str] = ()
     integer_io: bool = False
+    floats: Collection[str] = ()
+    """The keys of nodes that read floats, though they have a static integer form."""
 
 
 class Placement:
@@ -83,6 +85,8 @@ class Placement:
 
     def _classify(self, node: ir.Node) -> Kind:
         kind, operands = operator(node).kind, self.operands(node)
+        if node_key(node) in self._rules.floats:
+            return Kind.FLOAT
         if kind is Kind.LAYER:
             product = is_op(node, "MatMul") and len(operands) == 2
             return kind if product or Linear.of(node) else Kind.FLOAT
@@ -107,7 +111,8 @@ class Placement:
             return False
         if operator(node).kind is Kind.CLAMP:
             return producer in self.fused or self.kinds[producer] in (Kind.LAYER, Kind.BINARY)
-        return is_op(node, "Add") and is_op(producer, "MatMul") and Linear.of(producer) is not None
+        is_product = is_op(producer, "MatMul") and self.kinds[producer] is Kind.LAYER
+        return is_op(node, "Add") and is_product and Linear.of(producer) is not None
 
     def _supply(self) -> None:
         """Mark what integer operators could compute. An operand that no layer precedes can always be rounded."""
@@ -124,7 +129,7 @@ class Placement:
 
     def _want(self) -> None:
         layers = (node for node, kind in self.kinds.items() if kind is Kind.LAYER)
-        self._wanted.update(self._unit_result(node) for node in layers if not self._can_end_in_float(node))
+        self._wanted.update(self.unit_result(node) for node in layers if not self._can_end_in_float(node))
         for node, kind in reversed(self.kinds.items()):
             weighted = kind is Kind.LAYER or self._has_only_integer_kernels(node)
             if weighted or any(v in self._wanted and v in self._supplied for v in node.outputs):
@@ -143,7 +148,7 @@ class Placement:
         is_head = shape is not None and all(size == 1 for size in list(shape)[2:])
         return is_head or self._rules.backend.has(layer.op_type, Form.FLOAT_RESULT)
 
-    def _unit_result(self, node: ir.Node) -> ir.Value:
+    def unit_result(self, node: ir.Node) -> ir.Value:
         while (readers := self.readers(node.outputs[0])) and readers[0] in self.fused:
             node = readers[0]
         return node.outputs[0]

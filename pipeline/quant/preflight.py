@@ -13,7 +13,7 @@ from pipeline.qgraph.backend import Backend, Compute
 from pipeline.qgraph.plan import SPLIT_INPUT, Plan
 from pipeline.quant.precision.promotions import from_overrides, matches
 from pipeline.quant.request import Request
-from pipeline.quant.settings import Override, Precision, Profile, Quantization
+from pipeline.quant.settings import Activations, Override, Precision, Profile, Quantization
 from pipeline.runtime.base import Tensors
 from pipeline.support.errors import SectionError, did_you_mean
 
@@ -42,6 +42,13 @@ def _settings_errors(settings: Quantization, backends: Sequence[Backend]) -> Ite
     if settings.split_input and not all(each.has(SPLIT_INPUT, Compute.INT8) for each in backends):
         message = "an export in this recipe cannot split its input"
         yield SectionError("SplitInput", message, fix="remove SplitInput, or that export")
+    for_hardware = profiles - {Profile.PORTABLE, Profile.FULL_RANGE}
+    if settings.activations is Activations.DYNAMIC and for_hardware:
+        message = f"Profile={' '.join(sorted(for_hardware))} needs calibrated ranges"
+        yield SectionError("Activations", message, fix="remove Activations, or that profile")
+    elif settings.activations is Activations.DYNAMIC and not any(b.has("MatMul", Compute.DYNAMIC) for b in backends):
+        message = "no export in this recipe can quantize activations at run time"
+        yield SectionError("Activations", message, fix="remove Activations, or add an export of Type=ONNX")
     if settings.split_input and Profile.INTEGER_IO in profiles:
         message = "an input that arrives in 8 bits has no finer detail to split off"
         yield SectionError("SplitInput", message, fix="remove SplitInput, or IntegerIO from Profile")
@@ -72,17 +79,17 @@ def outline(network: Network, quantization: Quantization, overrides: Sequence[Ov
     """The plan's structure, with the same range for every tensor, so that exporters can object early."""
     from pipeline.model.passes import prepare
     from pipeline.quant.assemble import assemble, plan_of
-    from pipeline.quant.calibration.calibrated import CalibratedModel, placed_model
+    from pipeline.quant.calibration.calibrated import CalibratedModel, placed_model, with_encodings
     from pipeline.quant.calibration.histogram import Histogram
-    from pipeline.quant.scheme import Scheme
+    from pipeline.quant.strategy import choose_strategy
 
-    request = Request(network, _NoSamples(), backend, quantization=quantization)
-    source, scheme = prepare(network), Scheme.of(quantization)
-    model, placement = placed_model(request, source)
+    request = Request(network, _NoSamples(), backend, quantization=quantization, overrides=tuple(overrides))
+    source = prepare(network)
+    strategy = choose_strategy(ir.serde.deserialize_model(source), request, {})
+    model, placement = placed_model(request, source, strategy)
     names = [group.name for group in placement.groups]
     histograms = dict.fromkeys(names, Histogram(np.array([-4.0, 4.0]), np.ones(2), -4.0, 4.0))
-    encodings = dict.fromkeys(names, scheme.encoding(-4.0, 4.0, scheme.activation_bits))
-    calibrated = CalibratedModel(request, source, model, placement, histograms, encodings, {})
+    calibrated = with_encodings(CalibratedModel(request, source, strategy, model, placement, histograms, {}, {}))
     if quantization.split_input:
         calibrated = replace(calibrated, splits=frozenset(names))
     return plan_of(request, source, assemble(calibrated, from_overrides(model, placement, overrides)))
@@ -98,3 +105,5 @@ class _NoSamples:
 
     def name(self, index: int) -> str:
         raise IndexError(index)
+
+    group = name

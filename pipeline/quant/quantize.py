@@ -6,29 +6,30 @@ import onnx
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
-from pipeline.ir.editing import all_values, name_of, node_key, origins
+from pipeline.ir.editing import name_of, node_key, origins
 from pipeline.model.passes import prepare
 from pipeline.model.passes.opsets import require_same_function
 from pipeline.qgraph.backend import Compute
 from pipeline.qgraph.encoding import Assignment
 from pipeline.qgraph.plan import SPLIT_INPUT
-from pipeline.quant.assemble import assemble, plan_of
+from pipeline.quant.assemble import plan_of
 from pipeline.quant.calibration.calibrated import CalibratedModel, calibrate
 from pipeline.quant.calibration.chunks import Chunks, plan_chunks
 from pipeline.quant.calibration.tuning import (
     equalization_hurts,
     inputs_worth_splitting,
     output_errors,
+    time_for_muls,
     total_error,
     tune_ranges,
 )
 from pipeline.quant.equalization.split import splittable_inputs
 from pipeline.quant.findings import describe
-from pipeline.quant.names import UserNames
-from pipeline.quant.precision.promotions import Promotions, from_overrides, matches
-from pipeline.quant.precision.search import meet_budgets
-from pipeline.quant.request import Findings, Outcome, Promotion, Request
+from pipeline.quant.precision.promotions import from_overrides, matches
+from pipeline.quant.precision.search import mix_precisions
+from pipeline.quant.request import Findings, Outcome, Request
 from pipeline.quant.settings import Effort, Method, Precision
+from pipeline.quant.strategy import Strategy, choose_strategy
 from pipeline.quant.weights.nearest import require_finite_weights
 from pipeline.support.errors import DataError
 
@@ -56,37 +57,45 @@ def _to_integers(request: Request, source: onnx.ModelProto) -> Outcome:
     model = ir.serde.deserialize_model(source)
     require_finite_weights(model)
     chunks = plan_chunks(model, request)
-    fitting = chunks.within(_FITTING_WORK, 48, 1024)
+    fitting, strategy = chunks.within(_FITTING_WORK, 48, 1024), choose_strategy(model, request, chunks.sizes)
     if request.quantization.effort is Effort.FULL:
-        calibrated, ranking = _tuned(request, source, chunks, fitting)
+        calibrated, ranking = _tuned(request, source, strategy, chunks, fitting)
     else:
-        calibrated = calibrate(
-            request, source, chunks.first(_PILOT_SAMPLES), chunks, equalize=request.quantization.equalize
-        )
+        pilot, equalize = chunks.first(_PILOT_SAMPLES), request.quantization.equalize
+        calibrated = _calibrated(request, source, strategy, pilot, chunks, equalize)
         calibrated, ranking = replace(calibrated, splits=_asked_splits(calibrated) or frozenset()), []
-    assignment, promotions, reachable = _decide_precisions(calibrated, fitting)
-    plan = plan_of(request, source, assignment)
-    return Outcome(plan, replace(describe(calibrated, plan, chunks, promotions, ranking), budget_reachable=reachable))
+    fixed = from_overrides(calibrated.model, calibrated.placement, request.overrides)
+    mixed = mix_precisions(calibrated, fixed, fitting)
+    plan = plan_of(request, source, mixed.assignment)
+    return Outcome(plan, describe(calibrated, plan, chunks, fixed, mixed, ranking))
+
+
+def _calibrated(
+    request: Request, source: onnx.ModelProto, strategy: Strategy, pilot: Chunks, chunks: Chunks, equalize: bool
+) -> CalibratedModel:
+    calibrated = calibrate(request, source, strategy, pilot, chunks, equalize=equalize)
+    time = time_for_muls(calibrated, chunks)
+    if time is None:
+        return calibrated
+    return calibrate(request, source, strategy, pilot, chunks, equalize=equalize, time_for_muls=time)
 
 
 def _tuned(
-    request: Request, source: onnx.ModelProto, chunks: Chunks, fitting: Chunks
+    request: Request, source: onnx.ModelProto, strategy: Strategy, chunks: Chunks, fitting: Chunks
 ) -> tuple[CalibratedModel, list[str]]:
     """A calibrated model whose methods were chosen by their effect on the outputs, and its costliest groups."""
     pilot = fitting.seen().within(_PILOT_WORK, _PILOT_SAMPLES, len(request.samples))
-    calibrated = calibrate(request, source, pilot, chunks, equalize=request.quantization.equalize)
+    calibrated = _calibrated(request, source, strategy, pilot, chunks, request.quantization.equalize)
+    if not calibrated.placement.groups:
+        return calibrated, []
     if calibrated.equalized and equalization_hurts(calibrated, fitting):
-        calibrated = calibrate(request, source, pilot, chunks, equalize=False)
+        calibrated = calibrate(request, source, strategy, pilot, chunks, equalize=False)
     total, splits = total_error(calibrated, fitting), _asked_splits(calibrated)
-    calibrated = replace(
-        calibrated, splits=inputs_worth_splitting(calibrated, total, fitting) if splits is None else splits
-    )
-    errors = output_errors(calibrated, fitting)
-    remaining = {name: error for name, error in errors.items() if name not in calibrated.splits}
+    splits = inputs_worth_splitting(calibrated, total, fitting) if splits is None else splits
+    calibrated = replace(calibrated, splits=splits)
+    remaining = {name: error for name, error in output_errors(calibrated, fitting).items() if name not in splits}
     if request.calibration.method is Method.AUTO:
-        calibrated = tune_ranges(
-            calibrated, remaining, sum(remaining.values()) if calibrated.splits else total, fitting
-        )
+        calibrated = tune_ranges(calibrated, remaining, sum(remaining.values()) if splits else total, fitting)
     return calibrated, list(remaining)
 
 
@@ -98,30 +107,6 @@ def _asked_splits(calibrated: CalibratedModel) -> frozenset[str] | None:
     if asked:
         return frozenset(name_of(target.source) for target in splittable_inputs(calibrated.placement))
     return None if scheme.weight_bits == 8 else frozenset()  # Four-bit weights have no room for a second copy.
-
-
-def _decide_precisions(calibrated: CalibratedModel, fitting: Chunks) -> tuple[Assignment, list[Promotion], bool]:
-    """The formats, what is promoted, and whether any mixed precision could meet the budgets."""
-    request = calibrated.request
-    fixed = from_overrides(calibrated.model, calibrated.placement, request.overrides)
-    known = UserNames(request.network.model)
-    names = {name_of(value): known.of(value) for value in all_values(calibrated.model)}
-    asked = "an override asks for it"
-    promotions = [
-        Promotion(names[name], str(to), asked) for name, to in fixed.tensors.items() if to is not Precision.INT8
-    ]
-    promotions += [
-        Promotion(names[key], f"{to} weights", asked) for key, to in fixed.weights.items() if to is not Precision.INT8
-    ]
-
-    def build(chosen: Promotions) -> Assignment:
-        return assemble(calibrated, chosen, fitting if request.quantization.effort is Effort.FULL else None)
-
-    if request.evaluator is None:
-        return build(fixed), promotions, True
-    assignment, steps = meet_budgets(calibrated, fixed, build, request.evaluator, fitting)
-    promotions += [replace(step.described(), name=names[step.name]) for step in steps or ()]
-    return assignment, promotions, steps is not None
 
 
 def _float32_nodes(request: Request, source: onnx.ModelProto) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -29,13 +29,24 @@ class Samples(Protocol):
     def name(self, index: int) -> str:
         """The file or record, for messages."""
 
+    def group(self, index: int) -> Hashable:
+        """The same for samples that are alike by their origin, as the frames of one recording are."""
+
 
 class Evaluator(Protocol):
-    def __call__(self, model: onnx.ModelProto) -> float:
-        """The least margin by which `model` meets the recipe's budgets on calibration data.
+    """Runs a candidate on calibration data as its user would, with any state carried.
 
-        Negative is a miss, and 1 or more leaves room for unseen data: a unit is 1 dB, or the like for other budgets.
-        """
+    `held_back` names the groups of samples that count as unseen.
+    """
+
+    @property
+    def has_budget(self) -> bool: ...
+
+    def margin(self, model: onnx.ModelProto, held_back: Collection[Hashable]) -> float:
+        """The least margin by which it meets the recipe's budgets. Negative is a miss; 1 leaves room for new data."""
+
+    def sqnr(self, model: onnx.ModelProto, held_back: Collection[Hashable]) -> float:
+        """Of the worst part of any output, in dB."""
 
 
 class Cache(Protocol):
@@ -56,7 +67,7 @@ class Request:
     quantization: Quantization = field(default_factory=Quantization)
     overrides: tuple[Override, ...] = ()
     evaluator: Evaluator | None = None
-    """Given when the recipe has a budget."""
+    """Without one, nothing is promoted by measurement."""
     cache: Cache = uncached
     progress: Progress = silent
     jobs: int = 1

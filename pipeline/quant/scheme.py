@@ -24,6 +24,8 @@ class Scheme:
     saturation_safe: bool = True
     clip_weights: bool = False
     integer_io: bool = False
+    paired: bool = False
+    """Whether saturation is avoided by bounding each pair of weights, which leaves them most of their eighth bit."""
 
     @staticmethod
     def of(settings: Quantization) -> Scheme:

@@ -32,6 +32,12 @@ class Profile(StrEnum):
     INTEGER_IO = "IntegerIO"
 
 
+class Activations(StrEnum):
+    AUTO = "Auto"
+    STATIC = "Static"
+    DYNAMIC = "Dynamic"
+
+
 class WeightClipping(StrEnum):
     AUTO = "Auto"
     NONE = "None"
@@ -69,6 +75,10 @@ class Quantization(Section):
     """Full refits and rounds each layer against the float model. Fast takes one pass over the data."""
     profile: tuple[Profile, ...] = (Profile.PORTABLE,)
     """What the hardware needs. Several can be combined, such as `Symmetric PerTensor`."""
+    activations: Activations = Activations.AUTO
+    """How an ONNX export quantizes activations. Static is plain QDQ with calibrated ranges, as accelerators need.
+    Dynamic finds each product's range at run time, and leaves convolutions weight-only. Auto chooses for each layer,
+    and is Static with any profile but Portable and FullRange."""
     min_sqnr: Annotated[float, Field(allow_inf_nan=False)] | None = None
     """A budget: the least SQNR, in dB, of every output."""
     max_accuracy_drop: Annotated[float, Field(ge=0, le=100)] | None = None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from pipeline.runtime.base import Runner, Tensors
 from pipeline.support.threads import ordered_map
-from pipeline.targets.base import Item
+from pipeline.targets.base import Item, Json
 from pipeline.targets.budget import AMPLE
 from pipeline.targets.metrics import Metrics
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 ItemT = TypeVar("ItemT", bound=Item)
 
+_MOST_JUDGED = 64
+_WIDEST_MARGIN_DB = 3.0
 _KEPT_BYTES = 32 * 2**20
 """A search asks many times, so inputs and float outputs are kept, up to this much; the rest are made again."""
 
@@ -31,20 +34,44 @@ class BudgetEvaluator(Generic[ItemT]):
     open: Callable[[onnx.ModelProto], Runner]
     """Gives a candidate the same probes and streaming as `reference`."""
     jobs: int = 1
+    group: Callable[[int], Hashable] = lambda index: index
     _kept: dict[int, tuple[Tensors, Tensors]] = field(default_factory=dict)
     _kept_bytes: int = 0
 
-    def __call__(self, model: onnx.ModelProto) -> float:
-        candidate, scorer = self.open(model), self.metrics.scorer()
+    @property
+    def has_budget(self) -> bool:
+        return self.metrics.has_budget
+
+    def margin(self, model: onnx.ModelProto, held_back: Collection[Hashable]) -> float:
+        """The run judges all the calibration data, and the held-back part stands for Test."""
+        every, unseen = self._scores(model, self.metrics, range(len(self.items)), self._among(held_back))
+        spread = max(map(_half_width, unseen["outputs"].values()), default=1.0)
+        measured = (each for each in self.metrics.verdicts(unseen) if each.value is not None)
+        margins = [each.margin / (spread if each.key == "MinSqnr" else 1) for each in measured]
+        return min([*margins, *(each.margin for each in self.metrics.verdicts(every))], default=AMPLE)
+
+    def sqnr(self, model: onnx.ModelProto, held_back: Collection[Hashable]) -> float:
+        (scores,) = self._scores(model, replace(self.metrics, targets=()), self._among(held_back)[:_MOST_JUDGED])
+        outputs = (each for each in scores["outputs"].values() if not (each["integer"] or each["never_fires"]))
+        return min((each["worst_sqnr_db"] for each in outputs if each["worst_sqnr_db"] is not None), default=math.inf)
+
+    def _among(self, groups: Collection[Hashable]) -> Sequence[int]:
+        every = range(len(self.items))
+        return [index for index in every if self.group(index) in groups] or every
+
+    def _scores(self, model: onnx.ModelProto, metrics: Metrics, *subsets: Sequence[int]) -> list[Json]:
+        """The first subset holds the others."""
+        candidate, scorers = self.open(model), [(set(subset), metrics.scorer()) for subset in subsets]
 
         def run(index: int) -> tuple[Tensors, Tensors, Tensors]:
             feeds, expected = self._kept.get(index) or self._prepare(self.items[index])
             return feeds, expected, candidate.run([feeds])[0]
 
-        for index, (feeds, expected, actual) in enumerate(ordered_map(run, range(len(self.items)), self.jobs)):
-            scorer.add(self.items[index], expected, actual)
+        for index, (feeds, expected, actual) in zip(subsets[0], ordered_map(run, subsets[0], self.jobs), strict=True):
+            for scorer in (scorer for subset, scorer in scorers if index in subset):
+                scorer.add(self.items[index], expected, actual)
             self._keep(index, feeds, expected)
-        return min((verdict.margin for verdict in self.metrics.verdicts(scorer.result())), default=AMPLE)
+        return [scorer.result() for _, scorer in scorers]
 
     def _prepare(self, item: ItemT) -> tuple[Tensors, Tensors]:
         feeds = self.load(item)
@@ -55,3 +82,9 @@ class BudgetEvaluator(Generic[ItemT]):
         if index not in self._kept and self._kept_bytes + size <= _KEPT_BYTES:
             self._kept[index] = feeds, expected
             self._kept_bytes += size
+
+
+def _half_width(output: Json) -> float:
+    """How far, in dB, an output's SQNR may be from that of other samples."""
+    interval = output["sqnr_db_ci"]
+    return min(max((interval[1] - interval[0]) / 2, 1.0), _WIDEST_MARGIN_DB) if interval else _WIDEST_MARGIN_DB

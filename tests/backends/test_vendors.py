@@ -46,6 +46,9 @@ INPUTS = {"image": (1, 3, 8, 8), "gate": (1, 8, 1, 1)}
 
 
 class Samples(list):
+    def group(self, index):
+        return index
+
     def name(self, index):
         return str(index)
 

@@ -37,7 +37,7 @@ def test_a_product_takes_its_bias_unless_a_target_reads_the_tensor_between():
     b = Builder(5, 4)
     y = b.op("Relu", b.op("Add", b.op("MatMul", "x", b.weights(4, 3), out="product"), np.arange(3.0)), out="y")
 
-    node = nodes_of(b, y)[1]["y"]
+    node = nodes_of(b, y, request={"backend": CExport().backend()})[1]["y"]
     assert (node.operator, node.addend.tolist(), node.clamp) == ("MatMul", [0, 1, 2], (0, math.inf))
 
     node = nodes_of(b, y, probes=("product",))[1]["product"]

@@ -83,5 +83,5 @@ def test_the_evaluator_gives_the_least_margin_and_keeps_only_what_fits(monkeypat
 
     metrics = Metrics(["y"], [Bound(Score(min_agreement=99), site((1, 2)))], min_sqnr=30)
     evaluate = evaluator.BudgetEvaluator(metrics, [Item()] * 4, load, Gain(1), Gain, jobs=2)
-    assert [evaluate(1.1), evaluate(1.01)] == pytest.approx([-10, 10])
+    assert [evaluate.margin(1.1, ()), evaluate.margin(1.01, ())] == pytest.approx([-10, 10])
     assert len(loaded) == loads

@@ -14,19 +14,22 @@ class Precision(StrEnum):
     FLOAT32 = "Float32"
 
 
+_FLOATS = {Compute.WEIGHT_ONLY: 1.0, Compute.FLOAT: 1.0}
+_FOLDS = (Form.FOLDED_WEIGHTS,)
 # It has no 16-bit kernels: those layers run in float, between conversions.
-_LAYER = Kernels(
-    {Compute.INT8: 0.5, Compute.INT16: 1.3, Compute.WEIGHT_ONLY: 1.1, Compute.FLOAT: 1.0}, (Form.HOST_SUMS,)
-)
-_PRODUCT = replace(_LAYER, forms=(Form.HOST_SUMS, Form.FLOAT_RESULT))
+_LAYER = Kernels({Compute.INT8: 0.5, Compute.INT16: 1.3, **_FLOATS}, (*_FOLDS, Form.HOST_SUMS))
+_PRODUCT = Kernels({**_LAYER.costs, Compute.DYNAMIC: 0.5}, (*_LAYER.forms, Form.FLOAT_RESULT, Form.BIAS_APART))
 _THROUGH_FLOAT = Kernels({Compute.INT8: 2.0, Compute.INT16: 2.0, Compute.FLOAT: 1.0})
 _TABLES = ("LeakyRelu", "Sigmoid")
 
 INT8 = Backend(
     {
-        **dict.fromkeys(("Conv", "ConvTranspose"), _LAYER),
+        "Conv": _LAYER,
+        "ConvTranspose": replace(_LAYER, costs={**_LAYER.costs, Compute.INT8: 1.3}),  # Nor an integer one of this.
         **dict.fromkeys(("Gemm", "MatMul"), _PRODUCT),
-        **dict.fromkeys(recurrent.ENTRIES, Kernels({Compute.WEIGHT_ONLY: 1.5, Compute.FLOAT: 1.0})),
+        **dict.fromkeys(recurrent.ENTRIES, Kernels(_FLOATS, _FOLDS)),
+        "LSTM": Kernels({Compute.DYNAMIC: 0.6, **_FLOATS}, _FOLDS),
+        "Gather": replace(ANY_PRECISION, forms=_FOLDS),
         **{
             n: _THROUGH_FLOAT
             for n, each in pointwise.ENTRIES.items()

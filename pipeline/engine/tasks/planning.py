@@ -55,6 +55,7 @@ def evaluator(tools: Tools, model: FloatModel, metrics: Metrics, samples: Sample
         reference=model.stream.runner(model),
         open=lambda candidate: model.stream.runner(model.session(candidate)),
         jobs=tools.workshop.jobs,
+        group=samples.group,
     )
 
 
@@ -66,13 +67,13 @@ def make_plan(
     calibration: Calibration,
     quantization: Quantization,
     overrides: tuple[Override, ...],
-    budgets: Evaluator | None,
+    evaluator: Evaluator,
     cache: Cache,
 ) -> Product:
     from pipeline.quant.quantize import quantize
 
     shop = tools.workshop
-    request = Request(model.network, samples, backend, calibration, quantization, overrides, budgets, cache)
+    request = Request(model.network, samples, backend, calibration, quantization, overrides, evaluator, cache)
     outcome = quantize(replace(request, progress=shop.progress, jobs=shop.jobs, execution_provider=model.on))
     return _packed(Plans((outcome.plan,)), findings=to_json(Findings, outcome.findings))
 

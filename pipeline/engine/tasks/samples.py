@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, overload
 
@@ -65,6 +65,16 @@ class SampleSet(_TensorSequence):
     def name(self, index: int) -> str:
         return self.items[index].name
 
+    def group(self, index: int) -> Hashable:
+        return self._groups[index]
+
+    @cached_property
+    def _groups(self) -> list[int]:
+        """For each item, the first one of its speaker, or of the file that it is a window of."""
+        firsts: dict[object, int] = {}
+        origins = (item.entry.group or (item.path if item.window else index) for index, item in enumerate(self.items))
+        return [firsts.setdefault(origin, index) for index, origin in enumerate(origins)]
+
     def load(self, index: int) -> Tensors:
         part, decode = (self._settings, self.fingerprints[index]), partial(self._decode, index)
         arrays = [*self._tools.arrays("stimulus", part, decode, hold=self._reread, store=self._worth_storing).values()]
@@ -89,6 +99,7 @@ class SampleSet(_TensorSequence):
             "the pre-processing": (self._settings, self._feeds),
             f"the {self.split} samples": " ".join(self.fingerprints),
             f"the {self.split} names or labels": ascii([(item.name, item.label) for item in self.items]),
+            f"the {self.split} groups": ascii(self._groups),
         }
 
     def content_of(self, batch: range) -> object:
@@ -147,6 +158,9 @@ class Inferences(_TensorSequence):
 
     def name(self, index: int) -> str:
         return self._samples.name(index)
+
+    def group(self, index: int) -> Hashable:
+        return self._samples.group(index)
 
     def load(self, index: int) -> Tensors:
         return self._samples[index]

@@ -6,6 +6,7 @@ import math
 import tempfile
 import threading
 import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -17,6 +18,8 @@ from pipeline.support.errors import DataError
 from pipeline.support.progress import Progress, silent
 from pipeline.support.threads import ordered_map
 
+_PARTS = 4  # A lone recording is held back by stretches.
+
 
 class Samples(Protocol):
     def __len__(self) -> int: ...
@@ -24,6 +27,8 @@ class Samples(Protocol):
     def __getitem__(self, index: int) -> Tensors: ...
 
     def name(self, index: int) -> str: ...
+
+    def group(self, index: int) -> Hashable: ...
 
 
 def frame_samples(
@@ -49,6 +54,9 @@ class _WithConstants:
     def name(self, index: int) -> str:
         return self.samples.name(index)
 
+    def group(self, index: int) -> Hashable:
+        return self.samples.group(index)
+
 
 class _Frames:
     """A frame's state depends on all that came before, so frames are traced once and wait in a temporary file."""
@@ -63,6 +71,7 @@ class _Frames:
         )
         every = range(len(recordings))
         counts = list(ordered_map(lambda index: stream.frame_count(recordings[index]), every, jobs))
+        self._counts = counts
         self._chosen = _choose(counts, stream.calibration_frames)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as this object.
         weakref.finalize(self, self._file.close)
@@ -85,6 +94,12 @@ class _Frames:
     def name(self, index: int) -> str:
         recording, frame = self._chosen[index]
         return f"{self._recordings.name(int(recording))}, frame {frame}"
+
+    def group(self, index: int) -> Hashable:
+        recording, frame = map(int, self._chosen[index])
+        return (
+            self._recordings.group(recording) if len(self._counts) > 1 else f"part {_PARTS * frame // self._counts[0]}"
+        )
 
     def _trace_once(self) -> None:
         """On first use, so that a run whose plan is cached never pays for it."""

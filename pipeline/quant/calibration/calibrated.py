@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import onnx
 import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, is_op, name_of, node_key, remove_unused
 from pipeline.qgraph.backend import Compute
-from pipeline.qgraph.encoding import Encoding
+from pipeline.qgraph.encoding import Encoding, Mode
 from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.calibration.histogram import Histogram
 from pipeline.quant.calibration.observe import Observer
 from pipeline.quant.calibration.ranges import choose_encoding
 from pipeline.quant.calibration.saturation import limits
 from pipeline.quant.calibration.statistics import channel_summaries, group_histograms
-from pipeline.quant.equalization.groups import find_groups
+from pipeline.quant.equalization.groups import EqualizationGroup, find_groups
 from pipeline.quant.equalization.scales import apply_scales, channel_axes, choose_scales
-from pipeline.quant.placement import Group, Placement, Rules, separate_entries
+from pipeline.quant.equalization.smoothing import smooth
+from pipeline.quant.equalization.units import standardize, uneven_concats
+from pipeline.quant.placement import Group, Placement, separate_entries
 from pipeline.quant.request import Request
 from pipeline.quant.scheme import Scheme
 from pipeline.quant.settings import Effort
+from pipeline.quant.strategy import NODE_TIME, VALUE_TIME, Strategy, rules_for, weight_count
+from pipeline.quant.weights.nearest import shared_layers
 from pipeline.recipe.spec import Array
 
 # The share of plain rounding's weight error that each effort leaves.
@@ -33,6 +39,7 @@ _WEIGHT_NOISE = {Effort.FULL: 0.3, Effort.FAST: 1.0}
 class CalibratedModel:
     request: Request
     source: onnx.ModelProto
+    strategy: Strategy
     model: ir.Model
     placement: Placement
     histograms: Mapping[str, Histogram]
@@ -40,8 +47,16 @@ class CalibratedModel:
     encodings: Mapping[str, Encoding]
     input_means: Mapping[str, Array]
     """For each layer, the mean of each input channel."""
+    modes: Mapping[str, Mode] = field(default_factory=dict)
+    """Of the dynamic layers."""
+    shared: frozenset[str] = frozenset()
+    """The layers that share their weights."""
     equalized: int = 0
     """How many sets of channels were rescaled."""
+    mul_time: float = 0.0
+    """Of the Mul nodes that this added."""
+    centred: int = 0
+    """How many inputs and results were centred and scaled."""
     tuned: int = 0
     """How many ranges were moved for the sake of the outputs."""
     splits: frozenset[str] = frozenset()
@@ -56,61 +71,119 @@ class CalibratedModel:
         histogram, scheme = self.histograms[group.name], self.scheme
         full_gate = is_op(group.members[0].producer(), "HardSigmoid") and histogram.high == 1
         if full_gate and not scheme.symmetric and not scheme.power_of_two:
-            # With a half on a code, every code of the gate's input maps onto one of these.
+            # With a half on the grid, every step of the gate's input maps onto one of these.
             return scheme.encoding(0, (2**bits - 1) / (2**bits - 2), bits)
         return choose_encoding(histogram, self.request.calibration, scheme, bits, self.limits(group))
 
     def limits(self, group: Group) -> tuple[float, float]:
         return limits(group.members[0], visible=self.placement.is_visible(group.members[0]))
 
+    @cached_property
+    def weight_count(self) -> int:
+        return sum(map(weight_count, self.model.graph.all_nodes()))
+
+    @cached_property
+    def rounded_results(self) -> dict[str, str]:
+        """For each layer whose result is rounded, that group."""
+        results = ((layer.node, self.placement.unit_result(layer.node)) for layer in self.placement.layers())
+        return {node_key(node): group.name for node, value in results if (group := self.placement.group_of.get(value))}
+
+    def can_read(self, group: Group, precision: Compute) -> bool:
+        """Whether the backend can run every reader of the group at this precision."""
+        backend, integer = self.strategy.backend, self.placement.integer_nodes
+        readers = (node for value in group.members for node in self.placement.readers(value) if node in integer)
+        return backend.has_layers(precision) and all(backend.has(node.op_type, precision) for node in readers)
+
     def activations(self) -> dict[str, Encoding]:
         return {name_of(value): self.encodings[group.name] for value, group in self.placement.group_of.items()}
 
 
-def rules_for(request: Request) -> Rules:
-    network = request.network
-    return Rules(request.backend, network.state, network.probes, Scheme.of(request.quantization).integer_io)
-
-
-def placed_model(request: Request, source: onnx.ModelProto) -> tuple[ir.Model, Placement]:
-    model, rules = ir.serde.deserialize_model(source), rules_for(request)
+def placed_model(request: Request, source: onnx.ModelProto, strategy: Strategy) -> tuple[ir.Model, Placement]:
+    model, rules = ir.serde.deserialize_model(source), rules_for(request, strategy)
     separate_entries(Editor(model), Placement(model, rules))
     return model, Placement(model, rules)
 
 
+def with_encodings(calibrated: CalibratedModel) -> CalibratedModel:
+    """The ranges that the histograms suggest."""
+
+    def bits(group: Group) -> int:
+        is_wide = any(value.name in calibrated.strategy.wide for value in group.members)
+        return 16 if is_wide and calibrated.can_read(group, Compute.INT16) else calibrated.scheme.activation_bits
+
+    groups = calibrated.placement.groups
+    return replace(calibrated, encodings={group.name: calibrated.encoding(group, bits(group)) for group in groups})
+
+
 def calibrate(
-    request: Request, source: onnx.ModelProto, pilot: Chunks, chunks: Chunks, *, equalize: bool
+    request: Request,
+    source: onnx.ModelProto,
+    strategy: Strategy,
+    pilot: Chunks,
+    chunks: Chunks,
+    *,
+    equalize: bool,
+    time_for_muls: float = math.inf,
 ) -> CalibratedModel:
     """Channels are measured on the `pilot` samples, and histograms on all of `chunks`.
 
-    The histograms thus also show what the equalization does to samples that it was not fitted to.
+    The histograms thus also show what the equalization does to samples that it was not fitted to. The Mul nodes that
+    it adds take up to `time_for_muls`.
     """
-    model, placement = placed_model(request, source)
-    means, equalized = _balance(request, model, placement, pilot, equalize=equalize)
-    placement = Placement(model, rules_for(request))
+    model, placement = placed_model(request, source, strategy)
+    shared, observer, centred = shared_layers(model), Observer(model, pilot, request.cache), 0
+    editor, noise = Editor(model, request.network.probes), _WEIGHT_NOISE[request.quantization.effort]
+    if request.quantization.equalize and not Scheme.of(request.quantization).integer_io:
+        if uneven := uneven_concats(observer, placement) - strategy.floats:
+            strategy = replace(strategy, floats=strategy.floats | uneven)
+            return calibrate(request, source, strategy, pilot, chunks, equalize=equalize, time_for_muls=time_for_muls)
+        centred = standardize(editor, observer, placement, shared)
+    dynamic = [node for node in model.graph if node_key(node) in strategy.dynamic]
+    fixed = shared if request.quantization.equalize else frozenset(map(node_key, model.graph))
+    modes, rules = smooth(editor, observer, dynamic, fixed, noise), rules_for(request, strategy)
+    placement = Placement(model, rules)
+    groups = find_groups(placement, allow_mul=strategy.backend.has("Mul", Compute.INT8)) if equalize else []
+    groups = [g for g in groups if shared.isdisjoint(node_key(layer.node) for layer in (*g.writers, *g.readers))]
+    means, equalized, spent = _balance(request, editor, observer, placement, groups, time_for_muls)
+    placement = Placement(model, rules)
     histograms = group_histograms(Observer(model, chunks, request.cache), placement)
-    encodings: dict[str, Encoding] = {}
-    calibrated = CalibratedModel(request, source, model, placement, histograms, encodings, means, equalized)
-    encodings.update(
-        {group.name: calibrated.encoding(group, calibrated.scheme.activation_bits) for group in placement.groups}
+    return with_encodings(
+        CalibratedModel(
+            request, source, strategy, model, placement, histograms, {}, means, modes, shared, equalized, spent, centred
+        )
     )
-    return calibrated
 
 
 def _balance(
-    request: Request, model: ir.Model, placement: Placement, pilot: Chunks, *, equalize: bool
-) -> tuple[dict[str, Array], int]:
-    """Equalize the model in place. Returns the layers' input means, and how many groups changed."""
-    groups = find_groups(placement, allow_mul=request.backend.has("Mul", Compute.INT8)) if equalize else []
-    summaries = channel_summaries(Observer(model, pilot, request.cache), channel_axes(groups, placement))
-    means = {node_key(layer.node): summaries[name_of(layer.source)].mean for layer in placement.layers()}
+    request: Request,
+    editor: Editor,
+    observer: Observer,
+    placement: Placement,
+    groups: list[EqualizationGroup],
+    time: float,
+) -> tuple[dict[str, Array], int, float]:
+    """Equalize the model in place. Returns the layers' input means, how many groups changed, and their Muls' time."""
+    axes = channel_axes(groups, placement)
+    summaries = channel_summaries(observer, axes) if axes else {}
+    means = {
+        node_key(each.node): summaries[name_of(each.source)].mean for each in placement.layers() if each.source in axes
+    }
     scheme, noise = Scheme.of(request.quantization), _WEIGHT_NOISE[request.quantization.effort]
-    gains = [(group, choose_scales(group, summaries, placement, scheme, noise)) for group in groups]
-    editor, changed = Editor(model, request.network.probes), 0
-    for group, gain in gains:
-        if gain is not None:
-            apply_scales(editor, group, gain)
-            means |= {node_key(layer.node): means[node_key(layer.node)] * gain for layer in group.readers}
-            changed += 1
-    remove_unused(model, request.network.probes)
-    return means, changed
+    chosen = [
+        (group, *found) for group in groups if (found := choose_scales(group, summaries, placement, scheme, noise))
+    ]
+    prices = [_mul_time([*group.mul_before, *group.mul_after], observer.chunks.sizes) for group, _, _ in chosen]
+    for index in sorted(range(len(chosen)), key=lambda index: prices[index] / chosen[index][2]):
+        time -= prices[index]
+        prices[index] = math.inf if prices[index] and time < 0 else prices[index]
+    applied = [each for each, price in zip(chosen, prices, strict=True) if price < math.inf]
+    for group, scales, _ in applied:
+        apply_scales(editor, group, scales)
+        means |= {node_key(layer.node): means[node_key(layer.node)] * scales for layer in group.readers}
+    remove_unused(editor.model, request.network.probes)
+    return means, len(applied), sum(price for price in prices if price < math.inf)
+
+
+def _mul_time(values: Iterable[ir.Value], sizes: Mapping[str, float]) -> float:
+    """Of a Mul on each of these tensors."""
+    return sum(NODE_TIME + VALUE_TIME * sizes.get(name_of(value), 0) for value in values)

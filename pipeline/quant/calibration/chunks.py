@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -36,7 +37,7 @@ _COST_OF_A_VALUE = 16  # In multiply-adds: moving an activation through memory c
 @dataclass(frozen=True)
 class Chunks:
     samples: Samples
-    spans: Sequence[range]
+    spans: Sequence[tuple[int, ...]]
     join: Callable[[Sequence[Tensors]], Tensors]
     cost: float
     """Of one sample's inference, in multiply-adds."""
@@ -44,6 +45,10 @@ class Chunks:
     progress: Progress
     open: Callable[..., Session]
     """Session, on the request's execution provider."""
+    sizes: Mapping[str, float]
+    """How many values each tensor has for one sample."""
+    unseen: frozenset[Hashable]
+    """The groups of samples that are kept from a fit, to judge it."""
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -70,8 +75,7 @@ class Chunks:
         return self.first(int(np.clip(work / self.cost, fewest, most)))
 
     def is_held_back(self, index: int) -> bool:
-        """Whether a chunk is kept from each fit, to judge it."""
-        return index % _HELD_BACK_EVERY == _HELD_BACK_EVERY - 1
+        return self.samples.group(self.spans[index][0]) in self.unseen
 
     def seen(self) -> Chunks:
         return replace(self, spans=[span for index, span in enumerate(self.spans) if not self.is_held_back(index)])
@@ -96,9 +100,9 @@ def plan_chunks(model: ir.Model, request: Request) -> Chunks:
     samples = request.samples
     declared = Session(_interface(model))
     with running_on(samples, 0):
-        values, cost = _measure(model, declared.fill_batch([samples[0]]))
+        values, cost, sizes = _measure(model, declared.fill_batch([samples[0]]))
     size, join = declared.fixed_batch(samples[0]), declared.fill_batch
-    cost /= size
+    cost, sizes = cost / size, {name: count / size for name, count in sizes.items()}
     if size == 1:
         size = max(1, min(_VALUES_IN_A_CHUNK // values, _LARGEST_CHUNK, len(samples) // _FEWEST_CHUNKS))
         same_sizes = all(None not in spec.shape for spec in request.network.inputs.values())
@@ -106,10 +110,25 @@ def plan_chunks(model: ir.Model, request: Request) -> Chunks:
             join = _concatenate
         else:
             size = 1
-    spans = [range(start, min(start + size, len(samples))) for start in range(0, len(samples), size)]
-    return Chunks(
-        samples, spans, join, cost, request.jobs, request.progress, partial(Session, on=request.execution_provider)
-    )
+    spans, unseen = _divided([samples.group(index) for index in range(len(samples))], size)
+    on = partial(Session, on=request.execution_provider)
+    return Chunks(samples, spans, join, cost, request.jobs, request.progress, on, sizes, unseen)
+
+
+def _divided(groups: Sequence[Hashable], size: int) -> tuple[list[tuple[int, ...]], frozenset[Hashable]]:
+    """Chunks, of which every fourth is held back, and the groups in those. No group lies on both sides."""
+
+    def cut(indices: Sequence[int]) -> list[tuple[int, ...]]:
+        return [tuple(indices[start : start + size]) for start in range(0, len(indices), size)]
+
+    distinct = list(dict.fromkeys(groups))
+    if len(distinct) == len(groups):
+        spans = cut(range(len(groups)))
+        return spans, frozenset(groups[i] for span in spans[_HELD_BACK_EVERY - 1 :: _HELD_BACK_EVERY] for i in span)
+    unseen = frozenset(distinct[1::_HELD_BACK_EVERY])
+    seen, held = (cut([i for i, group in enumerate(groups) if (group in unseen) is side]) for side in (False, True))
+    turns = itertools.zip_longest(*[iter(seen)] * (_HELD_BACK_EVERY - 1), held)
+    return [span for turn in turns for span in turn if span], unseen
 
 
 def _interface(model: ir.Model) -> onnx.ModelProto:
@@ -124,15 +143,16 @@ def _concatenate(samples: Sequence[Tensors]) -> Tensors:
     return {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
 
 
-def _measure(model: ir.Model, feeds: Tensors) -> tuple[int, float]:
-    """How many values the layers of one inference write, and its cost."""
+def _measure(model: ir.Model, feeds: Tensors) -> tuple[int, float, dict[str, float]]:
+    """How many values the layers of one inference write, its cost, and each tensor's size."""
     layers = [layer for node in model.graph if (layer := Linear.of(node))]
-    exposed = dict.fromkeys([*model.graph.outputs, *(layer.node.outputs[0] for layer in layers)])
+    exposed = dict.fromkeys([*model.graph.outputs, *(v for node in model.graph for v in node.outputs if v.name)])
     results = Session(extract(model, list(model.graph), exposed), optimize=False).call(feeds)
     sizes = [np.size(results[name_of(layer.node.outputs[0])]) for layer in layers]
     products = sum(size * layer.weight.size / layer.outputs for size, layer in zip(sizes, layers, strict=True))
     values = sum(sizes) + sum(math.prod(array.shape) for array in feeds.values()) + 1
-    return values, products + values * _COST_OF_A_VALUE
+    every = {name: float(array.size) for name, array in (feeds | results).items() if isinstance(array, np.ndarray)}
+    return values, products + values * _COST_OF_A_VALUE, every
 
 
 def _takes_batches(model: ir.Model, pair: Sequence[Tensors]) -> bool:

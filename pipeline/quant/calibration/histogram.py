@@ -8,8 +8,7 @@ import numpy as np
 
 from pipeline.recipe.spec import Array
 
-_BINS = 1 << 16
-_PENDING_LIMIT = 1 << 16
+_PENDING_LIMIT = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,8 @@ class Observation:
 
 class Collector:
     def __init__(self) -> None:
-        self._counts = np.zeros(_BINS, np.int64)
+        self._bins, self._counts = np.empty(0, np.intp), np.empty(0, np.int64)
+        """The occupied bins alone, since a model may have thousands of tensors."""
         self._pending: list[Array] = []
         self._waiting = 0
         self._low, self._high = np.inf, -np.inf
@@ -74,17 +74,19 @@ class Collector:
 
     def result(self) -> Histogram:
         self._count_pending()
-        bins = np.flatnonzero(self._counts).astype(np.uint32)
+        bins = self._bins.astype(np.uint32)
         centres = ((bins << 16) | 0x8000).view(np.float32).astype(np.float64)
         centres[(bins & 0x7FFF) == 0] = 0.0  # Zero is exact on every grid, and a Relu makes it the commonest value.
         order = np.argsort(centres, kind="stable")
         centres = np.clip(centres[order], self._low, self._high)
-        return Histogram(centres, self._counts[bins[order]].astype(np.float64), self._low, self._high)
+        return Histogram(centres, self._counts[order].astype(np.float64), self._low, self._high)
 
     def _count_pending(self) -> None:
         if self._pending:
-            counts = np.bincount(np.concatenate(self._pending))
-            self._counts[: len(counts)] += counts
+            counts = np.bincount(np.concatenate(self._pending), minlength=self._bins.max(initial=0) + 1)
+            counts[self._bins] += self._counts
+            self._bins = np.flatnonzero(counts)
+            self._counts = counts[self._bins]
         self._pending, self._waiting = [], 0
 
 

@@ -35,7 +35,7 @@ class Observer:
     ) -> Mapping[str, Array]:
         """`what` names the statistic and its settings."""
         digest = hashlib.sha256(self._exposing(tensors).SerializeToString(deterministic=True))
-        digest.update(json.dumps([what, [(span.start, span.stop) for span in self.chunks.spans]]).encode())
+        digest.update(json.dumps([what, self.chunks.spans]).encode())
         return self.cache(digest.hexdigest(), compute)
 
     def reduce(self, tensors: Sequence[ir.Value], work: Callable[[Tensors, int], R], label: str) -> Iterator[R]:

@@ -105,7 +105,7 @@ def _channel_sums(value: ir.Value, values: Array, axis: int) -> Array:
     lows, highs = planes.min(axis=2).astype(np.float64), planes.max(axis=2).astype(np.float64)
     require_finite(name_of(value), lows + highs)
     # Peaks need every value; averages settle on far fewer.
-    some = planes[: 1 + _AVERAGED // planes.shape[2]]
+    some = planes[: 1 + _AVERAGED // planes.shape[2]].astype(np.float64)  # An offset would swamp a float32 variance.
     averages = (some.sum(axis=(0, 2)), np.einsum("ncs,ncs->c", some, some), np.count_nonzero(some, axis=(0, 2)))
     peaks = ((np.clip(ends, 0, _LARGEST_PEAK) ** _PEAK_NORM).mean(axis=0) for ends in (-lows, highs))
     rows = [*peaks, *(total * channels / some.size for total in averages), np.ones(channels)]

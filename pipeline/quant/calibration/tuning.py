@@ -6,17 +6,19 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from pipeline.ir.editing import node_key
 from pipeline.ir.extract import any_batch
+from pipeline.qgraph.backend import Compute
 from pipeline.qgraph.encoding import Encoding
 from pipeline.qgraph.qdq import qdq_model
 from pipeline.quant.assemble import assemble
 from pipeline.quant.calibration.calibrated import CalibratedModel, calibrate
 from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.calibration.ranges import squared_error
+from pipeline.quant.calibration.trials import Trials
 from pipeline.quant.equalization.split import splittable_inputs
 from pipeline.quant.placement import Group
 from pipeline.quant.precision.promotions import Promotions
-from pipeline.quant.precision.sensitivity import Sensitivity
 
 # Work is counted in multiply-adds and never in seconds, so that a result does not depend on the machine's load.
 _RANKING_WORK = 1.5e10
@@ -29,6 +31,9 @@ _FACTORS = (1.0, 1.25, 0.85, 0.7, 0.55, 0.4, 0.3, 0.2)
 _WORTH_TUNING = 0.08
 _CLEAR_GAIN = 0.85
 _WORTH_SPLITTING = 0.2
+_AMPLE_DB = 45.0
+"""Beyond this, more accuracy is worth no time."""
+_SHARE_FOR_MULS = 0.02
 
 
 def by_own_error(calibrated: CalibratedModel) -> list[Group]:
@@ -44,11 +49,11 @@ def by_own_error(calibrated: CalibratedModel) -> list[Group]:
 
 def output_errors(calibrated: CalibratedModel, chunks: Chunks, work: float = _RANKING_WORK) -> dict[str, float]:
     """The output error that each group causes alone, largest first, for as many likely groups as `work` affords."""
-    sensitivity = Sensitivity(calibrated, chunks.first(_RANKING_SAMPLES))
-    each = 2 * (sensitivity.chunks.sample_count * chunks.cost + len(calibrated.model.graph) * _SESSION_WORK)
+    trials = Trials(calibrated, chunks.first(_RANKING_SAMPLES))
+    each = 2 * (trials.chunks.sample_count * chunks.cost + len(calibrated.model.graph) * _SESSION_WORK)
     groups = by_own_error(calibrated)[: int(work / each)]
     errors = {
-        group.name: sensitivity.of_encodings(group, [calibrated.encodings[group.name]])[0].total
+        group.name: trials.of_encodings(group, [calibrated.encodings[group.name]])[0].total
         for group in chunks.progress(groups, "Ranking tensors", len(groups))
     }
     return dict(sorted(errors.items(), key=lambda item: -item[1]))
@@ -65,14 +70,14 @@ def tune_ranges(
     groups = {group.name: group for group in calibrated.placement.groups if group.name not in calibrated.splits}
     costly = [name for name, error in errors.items() if error > _WORTH_TUNING * total and name in groups]
     held_back = np.array([chunks.is_held_back(index) for index in range(len(chunks))])
-    sensitivity, encodings = Sensitivity(calibrated, chunks), dict(calibrated.encodings)
+    trials, encodings = Trials(calibrated, chunks), dict(calibrated.encodings)
     for name in costly[: affordable if held_back.any() else 0]:
-        trials = [encodings[name], *(_rescaled(calibrated, groups[name], factor) for factor in _FACTORS[1:])]
-        by_chunk = np.array([each.by_chunk for each in sensitivity.of_encodings(groups[name], trials)])
+        ranges = [encodings[name], *(_rescaled(calibrated, groups[name], factor) for factor in _FACTORS[1:])]
+        by_chunk = np.array([each.by_chunk for each in trials.of_encodings(groups[name], ranges)])
         seen, unseen = by_chunk[:, ~held_back].sum(axis=1), by_chunk[:, held_back].sum(axis=1)
         confirmed = np.flatnonzero((seen < _CLEAR_GAIN * seen[0]) & (unseen < unseen[0]))
         if confirmed.size:
-            encodings[name] = trials[confirmed[np.argmin((seen + unseen)[confirmed])]]
+            encodings[name] = ranges[confirmed[np.argmin((seen + unseen)[confirmed])]]
     return replace(calibrated, encodings=encodings, tuned=sum(encodings[n] != calibrated.encodings[n] for n in costly))
 
 
@@ -92,23 +97,42 @@ def total_error(calibrated: CalibratedModel, chunks: Chunks) -> float:
 def inputs_worth_splitting(calibrated: CalibratedModel, total: float, chunks: Chunks) -> frozenset[str]:
     """The inputs whose own rounding causes a good share of the `total` error, on the same samples."""
     groups = [calibrated.placement.group_of[target.source] for target in splittable_inputs(calibrated.placement)]
-    sensitivity = _judge(calibrated, chunks)
-    own = {group.name: sensitivity.of_encodings(group, [calibrated.encodings[group.name]])[0].total for group in groups}
-    return frozenset(name for name, error in own.items() if error > _WORTH_SPLITTING * total)
+    trials = _judge(calibrated, chunks)
+    own = {group.name: trials.of_encodings(group, [calibrated.encodings[group.name]])[0].total for group in groups}
+    if total < 10 ** (-_AMPLE_DB / 10):
+        return frozenset()
+    work = calibrated.strategy.work
+    doubled = {g.name: sum(work.get(node_key(n), 0) for n in g.members[0].consumers()) / chunks.cost for g in groups}
+    return frozenset(name for name, error in own.items() if error > max(_WORTH_SPLITTING, doubled[name]) * total)
+
+
+def time_for_muls(calibrated: CalibratedModel, chunks: Chunks) -> float | None:
+    """A limit on equalization's Mul nodes, where they run in float and the accuracy is ample. Else None."""
+    evaluator, backend, time = calibrated.request.evaluator, calibrated.strategy.backend, _SHARE_FOR_MULS * chunks.cost
+    slow = backend.kernels("HardSwish").costs.get(Compute.INT8, 0) > 1
+    if not slow or calibrated.mul_time <= time or evaluator is None or evaluator.has_budget:
+        return None
+    plan = assemble(calibrated, Promotions())
+    return time if evaluator.sqnr(qdq_model(plan.model, plan.activations, plan.layers), ()) > _AMPLE_DB else None
 
 
 def equalization_hurts(calibrated: CalibratedModel, chunks: Chunks) -> bool:
     """Compare plainly rounded plans with and without it, on samples that its gains have not seen."""
     if chunks.cost > _JUDGING_WORK:
         return False  # The few samples that a large model affords could not tell.
-    sensitivity = _judge(calibrated, chunks)
+    trials = _judge(calibrated, chunks)
     plain = calibrate(
-        calibrated.request, calibrated.source, sensitivity.chunks.first(1), sensitivity.chunks, equalize=False
+        calibrated.request,
+        calibrated.source,
+        calibrated.strategy,
+        trials.chunks.first(1),
+        trials.chunks,
+        equalize=False,
     )
     plans = [assemble(each, Promotions()) for each in (calibrated, plain)]
-    with_it, without = sensitivity.of_models([qdq_model(any_batch(p.model), p.activations, p.layers) for p in plans])
+    with_it, without = trials.of_models([qdq_model(any_batch(p.model), p.activations, p.layers) for p in plans])
     return with_it.total > _CLEARLY_WORSE * without.total
 
 
-def _judge(calibrated: CalibratedModel, chunks: Chunks) -> Sensitivity:
-    return Sensitivity(calibrated, chunks.held_back().within(_JUDGING_WORK, 4, 64))
+def _judge(calibrated: CalibratedModel, chunks: Chunks) -> Trials:
+    return Trials(calibrated, chunks.held_back().within(_JUDGING_WORK, 4, 64))

@@ -29,8 +29,8 @@ def choose_scales(
     placement: Placement,
     scheme: Scheme,
     weight_noise: float,
-) -> Array | None:
-    """A factor for each channel, or None where none helps.
+) -> tuple[Array, float] | None:
+    """A factor for each channel and the share of the error that it removes, or None where none helps.
 
     `weight_noise` is the share of plain rounding's error that the weights' rounding method leaves.
     """
@@ -41,7 +41,7 @@ def choose_scales(
     totals = (errors / np.maximum(errors[0], 1e-300)).mean(axis=1) if errors.size else np.ones(1)
     best = int(np.argmin(totals))
     threshold = _WORTH_A_MUL if group.mul_after or group.mul_before else 1.0
-    return candidates[best] if totals[best] < threshold * totals[0] else None
+    return (candidates[best], 1 - totals[best] / totals[0]) if totals[best] < threshold * totals[0] else None
 
 
 def _fill(summary: ChannelSummary, scheme: Scheme) -> Array:
@@ -110,5 +110,10 @@ def _insert_mul(editor: Editor, value: ir.Value, axis: int, gain: Array, suffix:
 
 def channel_axes(groups: list[EqualizationGroup], placement: Placement) -> dict[ir.Value, int]:
     """The tensors whose channels must be measured: those of the groups, and every layer's input."""
-    axes = {layer.source: layer.channel_axis for layer in placement.layers()}
+    axes = {layer.source: layer.channel_axis for layer in placement.layers() if layer.source in placement.group_of}
     return axes | {v: axis for group in groups for v, axis in group.axes.items() if v in placement.group_of}
+
+
+def insert_arithmetic(editor: Editor, before: ir.Node, op_type: str, value: ir.Value, values: Array) -> ir.Value:
+    vector = editor.initializer(before, f"{value.name}/{op_type}", values.astype(np.float32))
+    return editor.insert(before, op_type, [value, vector], f"{value.name}/scaled")

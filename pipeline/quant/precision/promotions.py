@@ -22,7 +22,9 @@ class Promotions:
     """By layer: Int8 or Float."""
 
     def __or__(self, other: Promotions) -> Promotions:
-        return Promotions({**self.tensors, **other.tensors}, {**self.weights, **other.weights})
+        """A tensor that is already in float stays there."""
+        wider = {name: to for name, to in other.tensors.items() if self.tensors.get(name) is not Precision.FLOAT}
+        return Promotions({**self.tensors, **wider}, {**self.weights, **other.weights})
 
 
 def matches(mask: str, names: Iterable[str]) -> bool:

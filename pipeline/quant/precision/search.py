@@ -1,159 +1,203 @@
-"""Promotes as little as possible above 8 bits to meet the recipe's budgets."""
+"""Mixed precision: promotes as little as possible above 8 bits, to meet the recipe's budgets or to clear the floor."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 import numpy as np
-import onnx_ir as ir
+import onnx
 
-from pipeline.ir.editing import node_key, subgraphs
-from pipeline.qgraph.backend import Compute, Form
+from pipeline.qgraph.backend import Form
 from pipeline.qgraph.encoding import Assignment
 from pipeline.qgraph.qdq import qdq_model
+from pipeline.quant.assemble import assemble
 from pipeline.quant.calibration.calibrated import CalibratedModel
 from pipeline.quant.calibration.chunks import Chunks
-from pipeline.quant.placement import Group
 from pipeline.quant.precision.promotions import Promotions
-from pipeline.quant.precision.sensitivity import Sensitivity
-from pipeline.quant.request import Evaluator, Promotion
-from pipeline.quant.settings import Precision
+from pipeline.quant.precision.sensitivity import Rounding, sensitivities
+from pipeline.quant.precision.steps import Step, bargains, ranked_steps
+from pipeline.quant.request import Evaluator
+from pipeline.quant.settings import Effort
+from pipeline.targets.floor import FLOOR_DB
 
 _COMFORTABLE = 1.0
-_RANKING_WORK = 5e9
+_NEAR_THE_FLOOR_DB = FLOOR_DB + 2
+_CLEAR_OF_THE_FLOOR_DB = FLOOR_DB + 8
+_FRAGILE_DB = 30.0
+"""Errors in a recurrence or a spectrum vary much more from one recording to the next, so those get more room."""
+_FRAGILE_SHARE = 0.6
+"""Of the weights, which may go to float for that."""
+_LARGEST_BONUS = 6.0
+"""That a fit is expected to add to a margin."""
+_MOST_FITS = 3
 _MOST_PRUNED = 8
+_PRUNING_WORK = 2e10
+_NEAR_ENOUGH = 0.1  # Of the steps taken.
 
 
 @dataclass(frozen=True)
-class Step:
-    """One thing to promote, and the output error that it causes where it is."""
-
-    name: str
-    precision: Precision
-    error: float
-    is_weights: bool = False
-
-    @property
-    def promotions(self) -> Promotions:
-        return (
-            Promotions(weights={self.name: self.precision})
-            if self.is_weights
-            else Promotions({self.name: self.precision})
-        )
-
-    def described(self) -> Promotion:
-        what = "rounding its weights" if self.is_weights else "rounding it"
-        sqnr = -10 * np.log10(np.clip(self.error, 1e-20, 1e20))
-        precision = f"{self.precision} weights" if self.is_weights else str(self.precision)
-        return Promotion(self.name, precision, f"{what} alone leaves the outputs {sqnr:.1f} dB")
+class Mixed:
+    assignment: Assignment
+    steps: Sequence[Step] = ()
+    errors: dict[Rounding, float] = field(default_factory=dict)
+    """What each rounding causes, where that was measured."""
+    purpose: str = ""
+    reachable: bool = True
 
 
-def meet_budgets(
-    calibrated: CalibratedModel,
-    fixed: Promotions,
-    build: Callable[[Promotions], Assignment],
-    evaluator: Evaluator,
-    chunks: Chunks,
-) -> tuple[Assignment, list[Step] | None]:
-    """The steps are None where even every promotion would miss: the run then reports that, with the cheapest model."""
-    backend = calibrated.request.backend
-    safe = calibrated.scheme.saturation_safe or not backend.has_layers(Form.HOST_SUMS)
-    search = _Search(
-        fixed, build, lambda a: evaluator(qdq_model(a.model, a.activations, a.layers, saturation_safe=safe))
-    )
-    if search.margin([]) >= _COMFORTABLE:
-        return search.assignment([]), []
-    sensitivity = Sensitivity(calibrated, chunks.within(_RANKING_WORK, 4, 64))
-    tensors = _tensor_steps(calibrated, fixed, sensitivity)
-    weights: list[Step] = []
-    if search.margin(tensors) < 0 and backend.has_layers(Compute.FLOAT):
-        weights = _weight_steps(calibrated, fixed, search.assignment(tensors), sensitivity)
-    best = search.margin(tensors + weights)
-    if best < 0 or best <= search.margin([]):
-        return search.assignment([]), [] if search.margin([]) >= 0 else None
-    if weights:
-        # Float weights cost the most, so none is spent on a margin.
-        weights = search.fewest(weights, tensors, 0.0)
-    # Ask for a safety margin only as far as it comes cheaply.
-    wanted = min(_COMFORTABLE, search.margin(tensors + weights) / 2)
-    chosen = weights + search.fewest(tensors, weights, wanted)
-    last = {(step.name, step.is_weights): step for step in chosen}
-    return search.assignment(chosen), list(last.values())
+def mix_precisions(calibrated: CalibratedModel, fixed: Promotions, fitting: Chunks) -> Mixed:
+    search, evaluator = _Search(calibrated, fixed, fitting), calibrated.request.evaluator
+    if evaluator is None:
+        return Mixed(search.fit([], fitting))
+    return _meet_budgets(search, evaluator) if evaluator.has_budget else _clear_the_floor(search, evaluator)
+
+
+def _meet_budgets(search: "_Search", evaluator: Evaluator) -> Mixed:
+    """Candidates are fitted without the held-back samples that judge them."""
+    every, seen = search.chunks, search.chunks.seen()
+    search.judge = lambda model: evaluator.margin(model, every.unseen)
+    first = search.trial([], None)
+    if first.margin < _COMFORTABLE and search.refits:
+        first = search.trial([], seen)
+    chosen = search.promote(first, _COMFORTABLE, 0.0, seen) if first.margin < _COMFORTABLE else first
+    if search.refits and not chosen.steps:  # The same export as without a budget, unless that would miss it.
+        whole = search.trial([], every)
+        chosen = whole if whole.margin >= 0 or chosen.margin < 0 else chosen
+    return Mixed(chosen.assignment, chosen.steps, search.errors, "to meet the budgets", chosen.margin >= 0)
+
+
+def _clear_the_floor(search: "_Search", evaluator: Evaluator) -> Mixed:
+    every, strategy = search.chunks, search.calibrated.strategy
+    search.judge = lambda model: evaluator.sqnr(model, every.unseen)
+    cheap: list[Step] = []
+    if search.calibrated.modes and not strategy.fragile:
+        search.start_from(search.fit([], None))
+        cheap = bargains(search.steps()[0], search.errors)
+        search.fixed = search.promotions(cheap)
+    chosen = search.trial([], every)
+    trigger, aim = (_FRAGILE_DB,) * 2 if strategy.fragile else (_NEAR_THE_FLOOR_DB, _CLEAR_OF_THE_FLOOR_DB)
+    if chosen.margin < trigger:
+        chosen = search.promote(chosen, aim, FLOOR_DB, every, _FRAGILE_SHARE * strategy.fragile)
+    purpose = f"to reach {aim:g} dB" if chosen.steps else "at little cost in time"
+    return Mixed(chosen.assignment, [*cheap, *chosen.steps], search.errors, purpose)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """A candidate with layers of its own."""
+
+    steps: Sequence[Step]
+    assignment: Assignment
+    margin: float
 
 
 class _Search:
-    def __init__(
-        self, fixed: Promotions, build: Callable[[Promotions], Assignment], judge: Callable[[Assignment], float]
-    ) -> None:
-        self._fixed, self._build, self._judge = fixed, build, judge
-        self._margins: dict[frozenset[Step], float] = {}
-        self._latest: tuple[frozenset[Step], Assignment] | None = None
+    """Most candidates reuse the layers of `base`, so that trying one costs no fit."""
 
-    def assignment(self, steps: Sequence[Step]) -> Assignment:
-        if self._latest is None or self._latest[0] != frozenset(steps):
-            self._latest = (
-                frozenset(steps),
-                self._build(reduce(Promotions.__or__, (s.promotions for s in steps), self._fixed)),
-            )
-        return self._latest[1]
+    def __init__(self, calibrated: CalibratedModel, fixed: Promotions, chunks: Chunks) -> None:
+        self.calibrated, self.fixed, self.chunks = calibrated, fixed, chunks
+        self.refits = calibrated.request.quantization.effort is Effort.FULL
+        self.judge: Callable[[onnx.ModelProto], float] = lambda _: math.inf
+        self.base = Assignment(calibrated.source)
+        self.errors: dict[Rounding, float] = {}
+        self._margins: dict[frozenset[Step], float] = {}
+        self._rounds = 0
+
+    def promotions(self, steps: Sequence[Step]) -> Promotions:
+        return reduce(Promotions.__or__, (step.promotions for step in steps), self.fixed)
+
+    def fit(self, steps: Sequence[Step], on: Chunks | None, *, compensate: bool = True) -> Assignment:
+        return assemble(self.calibrated, self.promotions(steps), on if self.refits else None, compensate=compensate)
+
+    def trial(self, steps: Sequence[Step], on: Chunks | None) -> _Trial:
+        assignment = self.fit(steps, on)
+        return _Trial(steps, assignment, self._judged(assignment))
+
+    def start_from(self, assignment: Assignment) -> None:
+        self.base, self._margins = assignment, {}
+
+    def steps(self, spare: float = 0) -> tuple[list[Step], list[Step]]:
+        self.errors = self.errors or sensitivities(self.calibrated, self.base, self.chunks)
+        return ranked_steps(self.calibrated, self.base, self.fixed, self.errors, spare)
 
     def margin(self, steps: Sequence[Step]) -> float:
-        key = frozenset(steps)
-        if key not in self._margins:
-            self._margins[key] = self._judge(self.assignment(steps))
+        if (key := frozenset(steps)) not in self._margins:
+            candidate = assemble(self.calibrated, self.promotions(steps), reuse=self.base)
+            self._margins[key] = self._judged(candidate)
         return self._margins[key]
 
-    def fewest(self, ranked: list[Step], others: list[Step], wanted: float) -> list[Step]:
+    def promote(self, first: _Trial, aim: float, least: float, on: Chunks, spare: float = 0) -> _Trial:
+        """The fewest steps that reach `aim`, or come near the best there is; `first` if even `least` is out of reach.
+
+        Beyond the share that is `spare`, weights go to float only for `least`.
+        """
+        # A layer that makes up for earlier errors would be wrong once those are gone, so the base has none such.
+        self.start_from(self.fit([], on, compensate=False))
+        light, heavy = self.steps(spare)
+        bonus, best = float(np.clip(first.margin - self.margin([]), 0, _LARGEST_BONUS)), first
+        if self.margin(light) + bonus < least and light:
+            # Layers with wider inputs have finer weights and biases, once they are rounded again.
+            self.start_from(self.fit(light, on, compensate=False))
+            finer = sensitivities(self.calibrated, self.base, self.chunks)
+            self.errors |= {rounding: error for rounding, error in finer.items() if rounding.of_weights}
+            light, heavy = self.steps(spare)
+        for _ in range(_MOST_FITS):
+            steps, wanted = self._choose(light, heavy, aim - bonus, least - bonus)
+            if not steps or steps == best.steps:
+                break
+            trial = self.trial(steps, on)
+            if trial.margin >= max(wanted + bonus - _COMFORTABLE / 2, least):
+                return trial if trial.margin > first.margin else first
+            best = trial if trial.margin > max(best.margin, least) else best
+            bonus = min(trial.margin - self.margin(steps), bonus - _COMFORTABLE / 2)
+        return best
+
+    def _choose(self, light: list[Step], heavy: list[Step], aim: float, least: float) -> tuple[list[Step], float]:
+        """Some steps, and the margin that they were chosen for."""
+        if self.margin(light) >= least:
+            heavy = []
+        elif self.margin(light + heavy) >= least:
+            heavy = self._fewest(heavy, light, least)  # Float weights cost the most, so none is spent on a margin.
+        if (reached := self.margin(light + heavy)) < least:
+            return [], least
+        wanted = min(aim, max(reached - _COMFORTABLE, (reached + least) / 2))  # A margin, as far as it comes cheaply.
+        return heavy + self._fewest(light, heavy, wanted), wanted
+
+    def _judged(self, candidate: Assignment) -> float:
+        self._rounds += 1
+        best = f", best so far {max(self._margins.values()):.1f}" if self._margins else ""
+        safe = self.calibrated.scheme.saturation_safe or not self.calibrated.strategy.backend.has_layers(Form.HOST_SUMS)
+        model = qdq_model(candidate.model, candidate.activations, candidate.layers, saturation_safe=safe)
+        (margin,) = map(self.judge, self.chunks.progress([model], f"Judging precisions, round {self._rounds}{best}", 1))
+        return margin
+
+    def _fewest(self, ranked: list[Step], others: list[Step], wanted: float) -> list[Step]:
         """The shortest start of `ranked` that is enough, less any of its steps that turn out not to be needed."""
-        low, high = -1, len(ranked)
-        while high - low > 1:
-            # Few promotions are usually enough, so the search grows from the short end.
-            middle = min((low + high) // 2, max(2 * low, low + 1))
-            low, high = (low, middle) if self.margin(others + ranked[:middle]) >= wanted else (middle, high)
+
+        def margin(count: int) -> float:
+            return self.margin(others + ranked[:count])
+
+        if margin(0) >= wanted:
+            return []
+        left = np.cumsum([0, *(step.error for step in reversed(ranked))])[::-1]
+        low, high, guess = 0, len(ranked), True
+        while high - low > max(1, _NEAR_ENOUGH * high):
+            middle = _predicted(left, low, high, margin(low), margin(high), wanted) if guess else (low + high) // 2
+            before = high - low
+            low, high = (low, middle) if margin(middle) >= wanted else (middle, high)
+            guess = not guess or 2 * (high - low) <= before or middle == low + 1
         chosen = ranked[:high]
-        for step in chosen[-2::-1] if high <= _MOST_PRUNED else []:
+        cheap = high * self.chunks.cost * self.chunks.sample_count < _PRUNING_WORK
+        for step in chosen[-2::-1] if high <= _MOST_PRUNED and cheap else []:
             without = [other for other in chosen if other is not step]
             chosen = without if self.margin(others + without) >= wanted else chosen
         return chosen
 
 
-def _tensor_steps(calibrated: CalibratedModel, fixed: Promotions, sensitivity: Sensitivity) -> list[Step]:
-    """Each group can go to 16 bits, and then to float. The steps that remove most error come first."""
-    steps: list[Step] = []
-    at_the_edge = (
-        {*calibrated.model.graph.inputs, *calibrated.model.graph.outputs} if calibrated.scheme.integer_io else set()
-    )
-    groups = [group for group in calibrated.placement.groups if group.name not in fixed.tensors]
-    for group in sensitivity.chunks.progress(groups, "Ranking tensors", len(groups)):
-        ladder = [calibrated.encodings[group.name]]
-        if _all_have(calibrated, group, Compute.INT16) and ladder[0].bits < 16:
-            ladder.append(calibrated.encoding(group, 16))
-        errors = [error.total for error in sensitivity.of_encodings(group, ladder)]
-        if len(ladder) > 1:
-            steps.append(Step(group.name, Precision.INT16, errors[0]))
-        if _all_have(calibrated, group, Compute.FLOAT) and at_the_edge.isdisjoint(group.members):
-            steps.append(Step(group.name, Precision.FLOAT, min(errors)))
-    return sorted(steps, key=lambda step: -step.error)
-
-
-def _all_have(calibrated: CalibratedModel, group: Group, precision: Compute) -> bool:
-    """Whether the backend can run every reader of the group at this precision."""
-    placement, backend = calibrated.placement, calibrated.request.backend
-    readers = [node for value in group.members for node in placement.readers(value) if node in placement.integer_nodes]
-    return backend.has_layers(precision) and all(backend.has(node.op_type, precision) for node in readers)
-
-
-def _weight_steps(
-    calibrated: CalibratedModel, fixed: Promotions, assignment: Assignment, sensitivity: Sensitivity
-) -> list[Step]:
-    keys = [(node, key) for node in calibrated.model.graph for key in _keys_within(node) if key in assignment.layers]
-    steps = [
-        Step(key, Precision.FLOAT, sensitivity.of_weights(node, key, assignment.layers[key]).total, is_weights=True)
-        for node, key in sensitivity.chunks.progress(keys, "Ranking weights", len(keys))
-        if key not in fixed.weights
-    ]
-    return sorted(steps, key=lambda step: -step.error)
-
-
-def _keys_within(node: ir.Node) -> list[str]:
-    return [node_key(node), *(node_key(inner) for graph in subgraphs(node) for inner in graph.all_nodes())]
+def _predicted(left: np.ndarray, low: int, high: int, below: float, above: float, wanted: float) -> int:
+    """How many steps should do, if margins are like decibels and the errors `left` after each step add up."""
+    worst, best, allowed = (10 ** (np.clip(each - wanted, -60, 60) / -10) for each in (below, above, wanted))
+    share = (allowed - best) / max(worst - best, 1e-30)
+    enough = np.flatnonzero(left <= left[high] + share * (left[low] - left[high]))
+    return int(np.clip(enough[0], low + 1, high - 1))

@@ -88,15 +88,15 @@ def fit_layer(problem: Problem, seen: Moments, held_back: Moments | None = None)
         changes = [trial.restored(trial.solve(damping)[1]) for damping in _DAMPINGS]
         losses = [_loss(each, trial.shift(each), held_back) for each in changes]
         change = normal.solve(_DAMPINGS[int(np.argmin(losses))])[1]
-    integers, scale = _round(problem, normal.ordered(problem.matrix) + change, factor)
+    target = normal.ordered(problem.matrix) + change
+    integers, scale = _round(problem, target, problem.scales(normal.restored(target)), factor)
     integers = normal.restored(integers)
     return Fit(integers, scale, normal.shift(integers * scale - problem.matrix))
 
 
-def _round(problem: Problem, target: Array, factor: Array) -> tuple[Array, Array]:
+def _round(problem: Problem, target: Array, scale: Array, factor: Array) -> tuple[Array, Array]:
     """Each nearby scale gives a row other rounding errors. A short row has so few that the luckiest scale of a
     few dozen is worth about half a bit."""
-    scale = problem.scales(target)
     count = min(_SCALE_SEARCH_SIZE // target.size, _MOST_SCALES) if problem.free_scales else 1
     if count < 2:
         return round_with_feedback(target / scale, factor, problem.bits), scale

@@ -1,5 +1,8 @@
 """Scales and integer values for a node's weights and bias."""
 
+import zlib
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
@@ -7,7 +10,8 @@ from pipeline.ir.editing import along, constant, node_key, operand
 from pipeline.ops.base import Kind
 from pipeline.ops.linear import Linear
 from pipeline.ops.table import operator
-from pipeline.qgraph.encoding import SAFE_BITS, Encoding, Layer, Weights
+from pipeline.qgraph.encoding import PAIR_LIMIT, SAFE_BITS, Encoding, Layer, Weights, pair_sums
+from pipeline.qgraph.onnx_layers import WORTH_SHARING
 from pipeline.quant.scheme import Scheme
 from pipeline.recipe.spec import Array
 from pipeline.support.errors import ModelError
@@ -50,9 +54,10 @@ def plain_layer(node: ir.Node, scheme: Scheme, bits: int) -> Layer:
     weights = {}
     for index, axis in weight_inputs(node).items():
         values = np.asarray(constant(node.inputs[index]))
-        rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
-        scale = row_scales(rows, scheme, bits)
-        weights[index] = _weights(round_to(values / along(scale, axis, values.ndim), bits), scale, axis, bits, scheme)
+        even = np.pad(values, [(0, 0), (0, 0), (0, values.shape[-1] % 2)]) if scheme.paired else values
+        scale = row_scales(np.moveaxis(even, axis, 0).reshape(values.shape[axis], -1), scheme, bits)
+        integers = within_pairs(round_to(values / along(scale, axis, values.ndim), bits), scheme)
+        weights[index] = _weights(integers, scale, axis, bits, scheme)
     return Layer(weights)
 
 
@@ -71,6 +76,8 @@ def layer_scales(
 
 def row_scales(rows: Array, scheme: Scheme, bits: int, floor: Array | float = 0.0) -> Array:
     peaks = np.abs(rows).max(axis=1).astype(np.float64)
+    if scheme.paired:
+        peaks = np.maximum(peaks, np.abs(pair_sums(rows)).max(axis=1, initial=0) * (PAIR_LIMIT - 1) / PAIR_LIMIT)
     peaks = np.where(peaks > 0, peaks, peaks.max() or 1.0)
     if not scheme.per_channel:
         peaks = np.full_like(peaks, peaks.max())
@@ -92,9 +99,11 @@ def round_to(values: Array, bits: int) -> Array:
 def integer_layer(
     layer: Linear, integers: Array, scale: Array, bias: Array, source: Encoding | None, scheme: Scheme, bits: int
 ) -> Layer:
-    """Pack a matrix of integers, its row scales and a float bias for the plan."""
+    """Pack a quantized matrix, its row scales and a float bias for the plan."""
     axis = weight_inputs(layer.node)[1]
-    weights = _weights(layer.weight_from(integers), scale.reshape(-1)[: layer.shape[axis]], axis, bits, scheme)
+    weights = _weights(
+        layer.weight_from(within_pairs(integers, scheme)), scale.reshape(-1)[: layer.shape[axis]], axis, bits, scheme
+    )
     if source is None or not layer.takes_bias:
         return Layer({1: weights})
     steps = (np.float32(source.scale) * scale.reshape(-1)).astype(np.float64)
@@ -109,6 +118,36 @@ def nearest_layer(layer: Linear, source: Encoding | None, scheme: Scheme, bits: 
     if mean is not None and layer.node.op_type != "ConvTranspose":  # Its outputs each meet only some of the taps.
         bias = bias + np.sum((matrix - integers * scale) * layer.by_column(mean), axis=2).reshape(-1)
     return integer_layer(layer, integers, scale, bias, source, scheme, bits)
+
+
+def within_pairs(rows: Array, scheme: Scheme) -> Array:
+    """Rounding can take a pair a step or two past the limit."""
+    if scheme.paired:
+        sums = pair_sums(rows)
+        excess, end = sums - np.clip(sums, -PAIR_LIMIT, PAIR_LIMIT), 2 * sums.shape[-1]
+        rows[..., 0:end:2] -= np.floor(excess / 2)
+        rows[..., 1:end:2] -= np.ceil(excess / 2)
+    return rows
+
+
+def for_another_input(fitted: Layer, before: Encoding, now: Encoding) -> Layer | None:
+    """The same layer with its bias in the steps of a new input; None if that would not fit."""
+    if fitted.bias is None:
+        return fitted
+    bias = np.rint(fitted.bias * (before.scale / now.scale))
+    return replace(fitted, bias=bias.astype(np.int32)) if np.abs(bias).max() <= 1.5 * _BIAS_LIMIT else None
+
+
+def shared_layers(model: ir.Model) -> frozenset[str]:
+    """The keys of layers that have the same weights as another. They stay shared, so none is rescaled or refitted."""
+    users: dict[object, list[str]] = {}
+    for node in model.graph.all_nodes():
+        for values in (np.asarray(constant(node.inputs[index])) for index in weight_inputs(node)):
+            if operator(node).kind is not Kind.KEEPING and values.size >= WORTH_SHARING:
+                users.setdefault((values.shape, zlib.crc32(np.ascontiguousarray(values).data)), []).append(
+                    node_key(node)
+                )
+    return frozenset(key for keys in users.values() if len(keys) > 1 for key in keys)
 
 
 def _weights(integers: Array, scale: Array, axis: int, bits: int, scheme: Scheme) -> Weights:

@@ -1,20 +1,21 @@
 """Quantizes the layers in order, fitting each to turn its already quantized input into the float model's output.
 
-Two copies of the live activations, float and quantized, advance one layer at a time, so the work is a few passes
+Two copies of the live activations, float and integers, advance one layer at a time, so the work is a few passes
 whatever the depth.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.ir.editing import name_of, node_key
+from pipeline.ir.editing import name_of, node_key, required
 from pipeline.ir.extract import extract, free_inputs
 from pipeline.ops.linear import Linear
-from pipeline.qgraph.encoding import Encoding, Layer
+from pipeline.ops.table import operator
+from pipeline.qgraph.encoding import Encoding, Layer, Mode
 from pipeline.qgraph.qdq import qdq_model
 from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.scheme import Scheme
@@ -22,6 +23,7 @@ from pipeline.quant.weights.blocks import Blocks
 from pipeline.quant.weights.gptq import Problem, fit_layer
 from pipeline.quant.weights.moments import Piece, sum_moments
 from pipeline.quant.weights.nearest import integer_layer, layer_scales
+from pipeline.quant.weights.recurrent import rounded_by_use, vectors_in, watched
 from pipeline.quant.weights.spool import TensorSpool
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
@@ -33,7 +35,7 @@ _GATHERED_VALUES = 6_000_000
 class _Stage:
     """A layer and the nodes up to the next one."""
 
-    layer: Linear | None
+    first: ir.Node | None
     nodes: Sequence[ir.Node]
     inputs: list[str]
     outputs: list[ir.Value]
@@ -61,12 +63,24 @@ class _Stream:
 
 
 def refit_layers(
-    model: ir.Model, activations: Mapping[str, Encoding], layers: Mapping[str, Layer], scheme: Scheme, chunks: Chunks
+    model: ir.Model,
+    activations: Mapping[str, Encoding],
+    layers: Mapping[str, Layer],
+    schemes: Mapping[str, Scheme],
+    chunks: Chunks,
+    *,
+    compensate: bool = True,
 ) -> dict[str, Layer]:
-    """Better integers for `layers`, in the same formats."""
-    stages = _stages(model, layers)
+    """Better integers, in the same formats, for the layers that `schemes` names.
+
+    Without `compensate`, each is rounded for its float input, and makes up for no earlier error.
+    """
+    stages = _stages(model, schemes)
     with ExitStack() as cleanup:
-        refit = _Refit(model, activations, dict(layers), scheme, chunks, _Stream(cleanup), _Stream(cleanup))
+        exact = _Stream(cleanup)
+        refit = _Refit(
+            model, activations, dict(layers), schemes, chunks, exact, _Stream(cleanup) if compensate else exact
+        )
         for index, feeds in enumerate(chunks.map(chunks.feeds)):
             refit.exact.write(feeds, index)
             refit.rounded.write(feeds, index)
@@ -80,17 +94,19 @@ class _Refit:
     model: ir.Model
     activations: Mapping[str, Encoding]
     layers: dict[str, Layer]
-    scheme: Scheme
+    schemes: Mapping[str, Scheme]
     chunks: Chunks
     exact: _Stream
     rounded: _Stream
 
     def advance(self, stage: _Stage) -> None:
-        if stage.layer:
-            self._fit(stage, stage.layer)
+        if stage.first and (layer := Linear.of(stage.first)):
+            self._fit(stage, layer)
+        elif stage.first:
+            self._round_recurrent(stage, stage.first)
         elif stage.outputs:
             self._run(stage, self.exact, {}, {})
-        if stage.outputs:
+        if stage.outputs and self.rounded is not self.exact:
             self._run(stage, self.rounded, self.activations, self.layers)
         self.exact.keep_only(stage.live)
         self.rounded.keep_only(stage.live)
@@ -102,12 +118,25 @@ class _Refit:
         for _ in self.chunks.map(lambda index: stream.write(session.call(stream.read(stage.inputs, index)), index)):
             pass
 
+    def _round_recurrent(self, stage: _Stage, node: ir.Node) -> None:
+        key, exposed = node_key(node), dict.fromkeys([*stage.outputs, watched(node)[2]])
+        session = self.chunks.open(qdq_model(extract(self.model, stage.nodes, exposed), {}, {}))
+
+        def gather(index: int) -> dict[int, Array]:
+            feeds = self.exact.read(stage.inputs, index)
+            results = session.call(feeds)
+            self.exact.write({name: values for name, values in results.items() if name in stage.live}, index)
+            return vectors_in(node, feeds | results)
+
+        self.layers[key] = rounded_by_use(node, self.layers[key], self.schemes[key], self.chunks.map(gather))
+
     def _fit(self, stage: _Stage, layer: Linear) -> None:
         """Advance the float copy, and on the way gather what the layer should make of the quantized one."""
         key, source = node_key(layer.node), name_of(layer.source)
         exposed = dict.fromkeys([*stage.outputs, layer.node.outputs[0]])
         session = self.chunks.open(qdq_model(extract(self.model, stage.nodes, exposed), {}, {}))
-        encoding, matrix, bias = self.activations.get(source), layer.matrix(), layer.bias
+        encoding = self.activations.get(source) if self.layers[key].mode is Mode.STATIC else None
+        matrix, bias = layer.matrix(), layer.bias
         groups, _, width = matrix.shape
         blocks = Blocks.for_width(width)
         wanted = max(_GATHERED_VALUES // (groups * width), 3 * width // blocks.count, 2048) // len(self.chunks) + 1
@@ -128,17 +157,18 @@ class _Refit:
         moments, held_back = sum_moments(filter(None, self.chunks.map(gather)), self.chunks.jobs)
         if moments is None:
             return
-        bits = self.layers[key].weights[1].bits
+        bits, scheme = self.layers[key].weights[1].bits, self.schemes[key]
         problem = Problem(
             matrix,
-            lambda target: layer_scales(layer, target, bias, encoding, self.scheme, bits),
+            lambda target: layer_scales(layer, target, bias, encoding, scheme, bits),
             bits,
             has_bias=self.layers[key].bias is not None,
-            free_scales=self.scheme.per_channel and not self.scheme.power_of_two,
+            free_scales=scheme.per_channel and not scheme.power_of_two and not scheme.paired,
         )
         fit = blocks.joined(fit_layer(blocks.problem(problem), moments, held_back))
         shifted = bias + fit.shift.reshape(-1)
-        self.layers[key] = integer_layer(layer, fit.integers, fit.scale, shifted, encoding, self.scheme, bits)
+        fitted = integer_layer(layer, fit.integers, fit.scale, shifted, encoding, scheme, bits)
+        self.layers[key] = replace(fitted, mode=self.layers[key].mode)
 
 
 def _spread(count: int, wanted: int, seed: int) -> Array:
@@ -149,20 +179,20 @@ def _spread(count: int, wanted: int, seed: int) -> Array:
     return ((np.arange(wanted) + jitter) * (count / wanted)).astype(np.int64)
 
 
-def _stages(model: ir.Model, layers: Mapping[str, Layer]) -> list[_Stage]:
-    runs: list[tuple[Linear | None, list[ir.Node]]] = [(None, [])]
+def _stages(model: ir.Model, layers: Collection[str]) -> list[_Stage]:
+    runs: list[tuple[ir.Node | None, list[ir.Node]]] = [(None, [])]
     for node in model.graph:
-        layer = Linear.of(node) if node_key(node) in layers else None
-        if layer:
-            runs.append((layer, []))
+        is_recurrent = operator(node).state and required(node, 0).const_value is None
+        if node_key(node) in layers and (Linear.of(node) or is_recurrent):
+            runs.append((node, []))
         runs[-1][1].append(node)
     stages: list[_Stage] = []
     live: set[str] = set()
-    for layer, nodes in reversed(runs):
+    for first, nodes in reversed(runs):
         outputs = [value for node in nodes for value in node.outputs if value.name in live]
-        nodes = _needed(nodes, {*outputs, *(layer.node.outputs if layer else ())})
+        nodes = _needed(nodes, {*outputs, *(first.outputs if first else ())})
         inputs = [name_of(value) for value in free_inputs(nodes) if value.const_value is None]
-        stages.insert(0, _Stage(layer, nodes, inputs, outputs, live))
+        stages.insert(0, _Stage(first, nodes, inputs, outputs, live))
         live = (live - {value.name for value in outputs}) | set(inputs)
     return stages
 

@@ -134,6 +134,8 @@ class Samples(list):
     def name(self, index):
         return str(index)
 
+    group = name
+
 
 def network_of(model, sample, **more):
     outputs = {value.name: Spec(()) for value in model.graph.output}

@@ -59,15 +59,22 @@ def test_the_default_cannot_saturate_on_a_cpu_without_vnni(tmp_path, program):
     np.save(tmp_path / "x.npy", bright)
     for profile in ("Portable", "FullRange"):
         (tmp_path / profile).mkdir()
-        written(model, bright, tmp_path / profile, profile=(profile,))
+        written(model, bright, tmp_path / profile, profile=(profile,), equalize=False)
+    # Dynamic layers keep most of the eighth bit, and bound each pair of weights instead.
+    p = Builder(16, 24)
+    product = p.model(p.op("MatMul", "x", p.rng.uniform(0, 1, (24, 32)) ** 3))
+    (tmp_path / "Dynamic").mkdir()
+    plan = written(product, bright, tmp_path / "Dynamic", activations="Dynamic", equalize=False)[1]
 
-    files = [tmp_path / "x.npy", tmp_path / "Portable/model.onnx", tmp_path / "FullRange/model.onnx"]
+    files = [tmp_path / "x.npy", *(tmp_path / name / "model.onnx" for name in ("Portable", "FullRange", "Dynamic"))]
     command = [program("qemu-x86_64"), "-cpu", "Haswell", sys.executable, "-c", RUN_FILES, *files]
     subprocess.run(command, check=True, capture_output=True, timeout=600)
 
-    portable, full_range = (decibels(infer(model, bright)[0], np.load(f"{path}.npy")) for path in files[1:])
+    portable, full_range = (decibels(infer(model, bright)[0], np.load(f"{path}.npy")) for path in files[1:3])
     assert portable > 45
     assert full_range < 20  # The emulated CPU does saturate.
+    assert decibels(infer(product, bright)[0], np.load(f"{files[3]}.npy")) > 45
+    assert [layer.weights[1].values.max() > 100 for layer in plan.layers.values()] == [True]
 
 
 def test_integer_io_takes_and_gives_integers(tmp_path):

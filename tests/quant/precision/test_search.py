@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from pipeline.backends.onnx.backend import INT8
-from pipeline.qgraph.backend import Compute
+from pipeline.qgraph.backend import Compute, Form
 from pipeline.qgraph.qdq import to_qdq
 from pipeline.quant.preflight import check_request
 from pipeline.quant.settings import Override, Quantization
@@ -19,9 +19,9 @@ def fragile():
     return b.model(b.conv(restored, 4, 4, out="y[0]")), b.samples()
 
 
-def with_budget(wanted, **request):
+def with_budget(wanted, activations="Static", **request):
     model, samples = fragile()
-    outcome = quantized(model, samples, request=min_sqnr(model, samples, wanted) | request)
+    outcome = quantized(model, samples, activations=activations, request=min_sqnr(model, samples, wanted) | request)
     return outcome, sqnr(model, to_qdq(outcome.plan), samples)
 
 
@@ -30,6 +30,19 @@ def test_only_the_tensor_at_fault_is_promoted():
     assert [(each.name, each.precision) for each in outcome.findings.lifts] == [("offset", "Int16")]
     assert reached >= 25
     assert len(outcome.plan.layers) == 4
+
+
+def test_a_tensor_goes_straight_to_float_where_that_is_quicker_than_16_bits():
+    outcome, reached = with_budget(25, "Auto")
+    assert [(each.name, each.precision) for each in outcome.findings.lifts] == [("offset", "Float")]
+    assert reached >= 25
+
+
+def test_without_a_budget_just_enough_is_promoted_to_clear_the_floor():
+    outcome, reached = with_budget(None)
+    [promotion] = outcome.findings.lifts
+    assert (promotion.name, promotion.precision) == ("offset", "Int16") and "to reach 23 dB" in promotion.reason
+    assert reached >= 23
 
 
 def test_a_budget_that_holds_anyway_promotes_nothing():
@@ -63,9 +76,12 @@ def test_the_findings_say_whether_mixed_precision_could_meet_the_budget(wanted, 
 
 def test_this_cpus_saturation_promotes_nothing_for_an_export_that_runs_elsewhere():
     b = Builder(64, 8)
-    model, samples = b.model(b.op("Conv", "x", b.rng.uniform(0.9, 1, (4, 64, 1)))), 5 + b.samples() / 10
+    model, samples = b.model(b.op("Conv", "x", b.rng.uniform(0.9, 1, (4, 64, 1)))), 5 + b.samples()
 
-    outcome = quantized(model, samples, profile=("FullRange",), request=min_sqnr(model, samples, 30))
+    elsewhere = {"backend": INT8.without(Form.HOST_SUMS)}
+    outcome = quantized(
+        model, samples, equalize=False, profile=("FullRange",), request=min_sqnr(model, samples, 20) | elsewhere
+    )
 
     assert (outcome.findings.lifts, outcome.findings.budget_reachable) == ((), True)
 
