@@ -1,7 +1,7 @@
 """Writes the exported folder."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -26,7 +26,7 @@ from pipeline.recipe.spec import Spec, format_shape
 
 FOOTPRINT = "footprint.json"
 FOOTPRINT_VERSION = 1
-COMPILER_FLAGS = ("-std=c99", "-ffp-contract=off")
+COMPILER_FLAGS = ("-std=c99", "-ffp-contract=off", "-DQ_MODEL_RUN")
 _BAND_BYTES = (None, 2048, 1024, 512, 0)
 """From the fastest to the smallest."""
 
@@ -67,9 +67,11 @@ def _front_end(program: Program, context: Context, prefix: str) -> ExportedFront
 
 def write_folder(section: CSettings, plan: Plan, context: Context, folder: Path) -> None:
     chosen = design(section, plan, context)
-    texts = _copied_files(chosen) | _rendered_files(section, chosen, context) | dict(chosen.front_end.files)
+    texts = _copied_files(chosen) | dict(chosen.front_end.files)
+    texts |= _rendered_files(section, chosen, context, texts)
     texts[FOOTPRINT] = json.dumps({"version": FOOTPRINT_VERSION, **chosen.sizes}, indent=1) + "\n"
     for name, text in texts.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(text.encode())
     (folder / "test").mkdir()
     for name, content in zip(("input.f32", "expected.f32"), make_vectors(chosen.program), strict=True):
@@ -82,7 +84,7 @@ def _copied_files(chosen: Design) -> dict[str, str]:
     return {path.name: path.read_text("utf-8") for path in (*kernels, *(package / "host").iterdir())}
 
 
-def _rendered_files(section: CSettings, chosen: Design, context: Context) -> dict[str, str]:
+def _rendered_files(section: CSettings, chosen: Design, context: Context, others: Iterable[str]) -> dict[str, str]:
     environment = Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
@@ -96,6 +98,8 @@ def _rendered_files(section: CSettings, chosen: Design, context: Context) -> dic
     prefix, values = section.stem, _template_values(section, chosen, context)
     names = {"network.h": f"{prefix}.h", "network.c": f"{prefix}_network.c"}
     names |= {name: name for name in ("q_config.h", "model_run_ports.h", "Makefile", "README.md")}
+    names |= {"CMakeLists.txt": "CMakeLists.txt", "module.yml": "zephyr/module.yml"}
+    values["sources"] = sorted(n for n in (*others, *names.values()) if n.endswith(".c") and n != "model_run.c")
     return {name: environment.get_template(f"{template}.j2").render(values) for template, name in names.items()}
 
 

@@ -52,7 +52,7 @@ def array(name: str, values: Array) -> str:
 def _definition(element: str, name: str, size: str, items: list[str]) -> str:
     across = max(_WIDTH // (max(map(len, items)) + 2), 1)
     rows = (", ".join(items[first : first + across]) for first in range(0, len(items), across))
-    return f"static const {element} {name}[{size}] Q_ALIGNED = {{\n    " + ",\n    ".join(rows) + "\n};"
+    return f"static const {element} {name}[{size}] Q_ALIGNED Q_PLACED = {{\n    " + ",\n    ".join(rows) + "\n};"
 
 
 def wrapped(items: Iterable[str]) -> str:

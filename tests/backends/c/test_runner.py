@@ -91,7 +91,7 @@ def test_a_streaming_gru_in_c_is_as_good_as_in_onnx(stream):
 
 def test_the_program_carries_its_own_state_from_reset(stream, tmp_path):
     _, folder, runner, frames, _, _ = stream
-    call("cc", "-std=c99", *folder.glob("*.c"), "-o", tmp_path / "model_run")
+    call("cc", "-std=c99", "-DQ_MODEL_RUN", *folder.glob("*.c"), "-o", tmp_path / "model_run")
     np.stack(frames).tofile(tmp_path / "in")
 
     call(tmp_path / "model_run", "--tensors", tmp_path / "in", tmp_path / "out")

@@ -1,4 +1,10 @@
-/* Runs the exported model from a command line. It is a test bench and an example, and no part of the firmware. */
+/* Runs the exported model from a command line. It is a test bench and an example, and no part of the firmware, so a
+ * project that compiles the whole folder gets nothing from it. Q_MODEL_RUN asks for it, and so does a test bench that
+ * includes this file with `main` renamed. */
+#if !defined(Q_MODEL_RUN) && !defined(main)
+typedef int model_run_is_left_out; /* C forbids an empty file. */
+#else
+
 #if defined(__unix__) || defined(__APPLE__)
 #ifndef _POSIX_C_SOURCE
 #define _POSIX_C_SOURCE 200809L
@@ -262,3 +268,4 @@ int main(int argc, char **argv)
     }
     return status;
 }
+#endif
