@@ -54,7 +54,8 @@ def assemble(
             source, scheme = source if mode is Mode.STATIC else None, _scheme(calibrated, node, mode)
             layer = reuse and _reused(editor, node, source, reuse)
             layers[key] = replace(layer or _nearest(node, source, scheme, means.get(key)), mode=mode)
-            schemes |= {} if key in calibrated.shared else {key: scheme}
+            # A fit would trade a spectrum's faint values for its loud ones, and could make a power negative.
+            schemes |= {} if key in calibrated.shared | calibrated.strategy.front_end else {key: scheme}
     if refit_on is not None:
         layers = refit_layers(model, activations, layers, schemes, refit_on, compensate=compensate)
     _keep_biases_apart(editor, calibrated.strategy.backend, activations, layers)

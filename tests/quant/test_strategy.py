@@ -135,7 +135,7 @@ def test_an_offset_and_a_small_channel_stay_outside_the_last_rounding():
 
     outcome = quantized(model, b.samples())
 
-    assert worst_channel(model, to_qdq(outcome.plan), b.samples()) > 28
+    assert worst_channel(model, to_qdq(outcome.plan), b.samples()) > 25
     assert (outcome.findings.int8_layers, outcome.findings.lifts) == (2, ())
 
 

@@ -19,6 +19,7 @@ from pipeline.quant.precision.sensitivity import Rounding, sensitivities
 from pipeline.quant.precision.steps import Step, bargains, ranked_steps
 from pipeline.quant.request import Evaluator
 from pipeline.quant.settings import Effort
+from pipeline.recipe.spec import Array
 from pipeline.targets.floor import FLOOR_DB
 
 _COMFORTABLE = 1.0
@@ -137,6 +138,9 @@ class _Search:
         light, heavy = self.steps(spare)
         bonus, best = float(np.clip(first.margin - self.margin([]), 0, _LARGEST_BONUS)), first
         if self.margin(light) + bonus < least and light:
+            # With little noise left, a fit can make up for most of the weights' rounding.
+            if (widest := self.trial(light, on)).margin >= max(least, first.margin):
+                return self._trimmed(first, widest, min(aim, (widest.margin + least) / 2), on)
             # Layers with wider inputs have finer weights and biases, once they are rounded again.
             self.start_from(self.fit(light, on, compensate=False))
             finer = sensitivities(self.calibrated, self.base, self.chunks)
@@ -152,6 +156,16 @@ class _Search:
             best = trial if trial.margin > max(best.margin, least) else best
             bonus = min(trial.margin - self.margin(steps), bonus - _COMFORTABLE / 2)
         return best
+
+    def _trimmed(self, short: _Trial, enough: _Trial, wanted: float, on: Chunks) -> _Trial:
+        """As few of the steps of `enough` as a few more fits can find."""
+        ranked, left = enough.steps, _errors_left(enough.steps)
+        for _ in range(_MOST_FITS - 1):
+            low, high = len(short.steps), len(enough.steps)
+            if high - low > 1:
+                trial = self.trial(ranked[: _predicted(left, low, high, short.margin, enough.margin, wanted)], on)
+                short, enough = (short, trial) if trial.margin >= wanted else (trial, enough)
+        return enough
 
     def _choose(self, light: list[Step], heavy: list[Step], aim: float, least: float) -> tuple[list[Step], float]:
         """Some steps, and the margin that they were chosen for."""
@@ -180,8 +194,7 @@ class _Search:
 
         if margin(0) >= wanted:
             return []
-        left = np.cumsum([0, *(step.error for step in reversed(ranked))])[::-1]
-        low, high, guess = 0, len(ranked), True
+        left, low, high, guess = _errors_left(ranked), 0, len(ranked), True
         while high - low > max(1, _NEAR_ENOUGH * high):
             middle = _predicted(left, low, high, margin(low), margin(high), wanted) if guess else (low + high) // 2
             before = high - low
@@ -195,7 +208,11 @@ class _Search:
         return chosen
 
 
-def _predicted(left: np.ndarray, low: int, high: int, below: float, above: float, wanted: float) -> int:
+def _errors_left(ranked: Sequence[Step]) -> Array:
+    return np.cumsum([0, *(step.error for step in reversed(ranked))])[::-1]
+
+
+def _predicted(left: Array, low: int, high: int, below: float, above: float, wanted: float) -> int:
     """How many steps should do, if margins are like decibels and the errors `left` after each step add up."""
     worst, best, allowed = (10 ** (np.clip(each - wanted, -60, 60) / -10) for each in (below, above, wanted))
     share = (allowed - best) / max(worst - best, 1e-30)
