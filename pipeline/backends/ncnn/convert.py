@@ -40,7 +40,7 @@ def convert(plan: Plan) -> tuple[Net, dict[str, Any]]:
             at = _describe(node)
             if needed.intersection(node.outputs[1:]):
                 raise UnsupportedError("has a second output")
-            low.blobs[node.outputs[0]] = clamped(low, HANDLERS[node.operator](low, node), node.clamp)
+            low.blobs[node.outputs[0]] = clamped(low, HANDLERS[node.operator](low, node), node)
         at = "an output"
         ports = {"inputs": [_port(low, name) for name in inputs], "outputs": [_port(low, name) for name in outputs]}
     except UnsupportedError as error:

@@ -11,7 +11,7 @@ from pipeline.backends.ncnn import windows
 from pipeline.backends.ncnn.lowering import Lowering, mat_dims
 from pipeline.backends.ncnn.net import Blob, Dims, Value
 from pipeline.ops.base import UnsupportedError
-from pipeline.qgraph.plan import NO_CLAMP, Clamp, Node
+from pipeline.qgraph.plan import NO_CLAMP, Node
 
 VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
 """These keep the order of their first input's values, so they need no layer."""
@@ -36,19 +36,17 @@ _TAKE_AN_ACTIVATION = {"Convolution", "ConvolutionDepthWise", "InnerProduct"}
 
 def _pointwise(kind: str, params: dict[int, Value], low: Lowering, node: Node) -> Blob:
     source = low.blob(node.inputs[0])
-    return low.net.add(kind, node.outputs[0], [source], source.dims, params)
+    return low.net.add(kind, node.key, [source], source.dims, params)
 
 
-def clamped(low: Lowering, source: Blob, clamp: Clamp) -> Blob:
-    """`source` is the last layer's result."""
-    if clamp != (0, math.inf):
-        return (
-            source
-            if clamp == NO_CLAMP
-            else low.net.add("Clip", source.name, [source], source.dims, dict(enumerate(clamp)))
-        )
+def clamped(low: Lowering, source: Blob, node: Node) -> Blob:
+    """`source` is the last layer's result. It keeps its name, by which users' code may extract it."""
+    if node.clamp == NO_CLAMP:
+        return source
+    if node.clamp != (0, math.inf):
+        return low.net.add("Clip", node.outputs[0], [source], source.dims, dict(enumerate(node.clamp)))
     if low.net.layers[-1].kind not in _TAKE_AN_ACTIVATION:
-        return low.net.add("ReLU", source.name, [source], source.dims)
+        return low.net.add("ReLU", node.outputs[0], [source], source.dims)
     low.net.layers[-1].params[9] = 1
     return source
 
@@ -73,7 +71,7 @@ def _prelu(low: Lowering, node: Node) -> Blob:
     if slope.size > 1 and _aligned(slope.shape, len(shape))[1] != slope.size:
         raise UnsupportedError("has slopes along another axis than the channels")
     source = low.blob(node.inputs[0], _by_channel(shape))
-    blob = low.net.add("PReLU", node.outputs[0], [source], source.dims, {0: slope.size})
+    blob = low.net.add("PReLU", node.key, [source], source.dims, {0: slope.size})
     low.net.layers[-1].arrays = (slope,)
     return blob
 
@@ -93,22 +91,22 @@ def _binary(low: Lowering, node: Node) -> Blob:
         return _pointwise("BinaryOp", {0: code, 1: 1, 2: float(low.constants[right].item())}, low, node)
     if low.shapes[left] == low.shapes[right]:
         first = low.blob(left)
-        return low.net.add("BinaryOp", node.outputs[0], [first, low.blob(right, first.dims)], first.dims, {0: code})
+        return low.net.add("BinaryOp", node.key, [first, low.blob(right, first.dims)], first.dims, {0: code})
     dims = mat_dims(shape)
     sources = [low.blob(name, _aligned(low.shapes[name], len(dims))) for name in node.inputs]
-    return low.net.add("BinaryOp", node.outputs[0], sources, dims, {0: code})
+    return low.net.add("BinaryOp", node.key, sources, dims, {0: code})
 
 
 def _softmax(low: Lowering, node: Node) -> Blob:
     dims = _around(low.shapes[node.inputs[0]], node.attributes.get("axis", -1))
-    return low.net.add("Softmax", node.outputs[0], [low.blob(node.inputs[0], dims)], dims, {0: 1, 1: 1})
+    return low.net.add("Softmax", node.key, [low.blob(node.inputs[0], dims)], dims, {0: 1, 1: 1})
 
 
 def _concat(low: Lowering, node: Node) -> Blob:
     shape = low.shapes[node.outputs[0]]
     dims, axis = mat_dims(shape), node.attributes["axis"] % len(shape) - len(shape)
     sources = [low.blob(name, _aligned(low.shapes[name], len(dims))) for name in node.inputs]
-    return low.net.add("Concat", node.outputs[0], sources, dims, {0: axis % len(dims)})
+    return low.net.add("Concat", node.key, sources, dims, {0: axis % len(dims)})
 
 
 def _transpose(low: Lowering, node: Node) -> Blob:
@@ -119,7 +117,7 @@ def _transpose(low: Lowering, node: Node) -> Blob:
         return low.blob(node.inputs[0])
     source = low.blob(node.inputs[0], mat_dims(tuple(shape[axis] for axis in kept)))
     kind = list(permutations(kept)).index(tuple(order))  # ncnn numbers the orders lexically, outermost axis first.
-    return low.net.add("Permute", node.outputs[0], [source], tuple(shape[axis] for axis in order), {0: kind})
+    return low.net.add("Permute", node.key, [source], tuple(shape[axis] for axis in order), {0: kind})
 
 
 def _pad(low: Lowering, node: Node) -> Blob:
@@ -136,7 +134,7 @@ def _pad(low: Lowering, node: Node) -> Blob:
         sizes[axis] += int(sides[:, axis].sum())
         params: dict[int, Value] = {0: sides[0, axis], 1: sides[1, axis], 4: _PAD_MODES[mode]}
         params[5] = 0.0 if value is None else float(value.item())
-        blob = low.net.add("Padding", node.outputs[0], [source], _around(tuple(sizes), axis), params)
+        blob = low.net.add("Padding", node.key, [source], _around(tuple(sizes), axis), params)
     return blob
 
 
@@ -151,7 +149,7 @@ def _slice(low: Lowering, node: Node) -> Blob:
         source = low.net.reshape(blob, _around(tuple(sizes), axis))
         sizes[axis] = end - start
         params: dict[int, Value] = {9: [start], 10: [end], 11: [1]}
-        blob = low.net.add("Crop", node.outputs[0], [source], _around(tuple(sizes), axis), params)
+        blob = low.net.add("Crop", node.key, [source], _around(tuple(sizes), axis), params)
     return blob
 
 
@@ -163,7 +161,7 @@ def _reduce(low: Lowering, node: Node) -> Blob:
         source = low.net.reshape(blob, _around(tuple(sizes), axis))
         sizes[axis] = 1
         params: dict[int, Value] = {0: _REDUCTIONS[node.operator], 1: 0, 3: [1], 4: 1, 5: 1}
-        blob = low.net.add("Reduction", node.outputs[0], [source], _around(tuple(sizes), axis), params)
+        blob = low.net.add("Reduction", node.key, [source], _around(tuple(sizes), axis), params)
     return blob
 
 

@@ -31,7 +31,7 @@ def convolution(low: Lowering, node: Node) -> Blob:
         params |= _NO_WINOGRAD
     source = low.blob(node.inputs[0], low.planes(node.inputs[0]))
     kind = "ConvolutionDepthWise" if group > 1 else "Convolution"
-    blob = low.net.add(kind, node.outputs[0], [source], low.planes(node.outputs[0]), params)
+    blob = low.net.add(kind, node.key, [source], low.planes(node.outputs[0]), params)
     _attach(low, weights, None if rescaled else bias, integers, bias_key=5)
     if rescaled:
         return scale_channels(low, blob, rescaled.weight_scales, np.zeros(channels) if bias is None else bias)
@@ -46,9 +46,7 @@ def transposed_convolution(low: Lowering, node: Node) -> Blob:
     extra_rows, extra_columns = _pair([max(-crop, 0) for crop in window.after], 0)
     params = _convolution_params(node, weights) | {0: dims[0], 7: group, 18: extra_columns, 19: extra_rows}
     source = low.blob(node.inputs[0], low.planes(node.inputs[0]))
-    blob = low.net.add(
-        "DeconvolutionDepthWise" if group > 1 else "Deconvolution", node.outputs[0], [source], dims, params
-    )
+    blob = low.net.add("DeconvolutionDepthWise" if group > 1 else "Deconvolution", node.key, [source], dims, params)
     _attach(low, weights.reshape(group, -1, *weights.shape[1:]).swapaxes(1, 2), bias, None, bias_key=5)
     return blob
 
@@ -67,7 +65,8 @@ def inner_product(low: Lowering, node: Node) -> Blob:
     rows = math.prod(low.shapes[node.inputs[0]][:-1])
     leading = (rows,) if rows > 1 else ()
     source = low.blob(node.inputs[0], (*leading, depth))
-    blob = low.net.add("InnerProduct", node.outputs[0], [source], (*leading, channels), {0: channels, 2: weights.size})
+    name = node.key if node.addend is None else node.outputs[0]
+    blob = low.net.add("InnerProduct", name, [source], (*leading, channels), {0: channels, 2: weights.size})
     _attach(low, weights, None if bias is None else np.resize(bias, channels), integers, bias_key=1)
     return blob
 
@@ -77,7 +76,7 @@ def pooling(low: Lowering, node: Node) -> Blob:
     source, dims = low.blob(node.inputs[0], low.planes(node.inputs[0])), low.planes(node.outputs[0])
     params: dict[int, Value] = {0: int("Average" in node.operator)}
     if node.operator.startswith("Global"):
-        return low.net.add("Pooling", node.outputs[0], [source], dims[:1], params | {4: 1})
+        return low.net.add("Pooling", node.key, [source], dims[:1], params | {4: 1})
     window = _window(node)
     kernel, stride = _pair(window.kernel, 1), _pair(window.strides, 1)
     if max(window.dilations) > 1:
@@ -94,7 +93,7 @@ def pooling(low: Lowering, node: Node) -> Blob:
     if counts_padding and (bottom, right) != declared:
         raise UnsupportedError("combines ceil_mode with count_include_pad")
     params |= {1: kernel[1], 11: kernel[0], 2: stride[1], 12: stride[0], 5: 1, 6: counts_padding}
-    return low.net.add("Pooling", node.outputs[0], [source], dims, params | {3: left, 13: top, 14: right, 15: bottom})
+    return low.net.add("Pooling", node.key, [source], dims, params | {3: left, 13: top, 14: right, 15: bottom})
 
 
 def scale_channels(low: Lowering, source: Blob, scale: Array, shift: Array) -> Blob:

@@ -11,7 +11,7 @@ from pipeline.qgraph.encoding import Encoding, Layer, Weights
 from pipeline.recipe.spec import Spec
 from pipeline.runtime.session import Session
 from pipeline.support.errors import ModelError
-from tests.graphs import plan_of, replanned
+from tests.graphs import Builder, plan_of, replanned
 
 RANDOM = np.random.default_rng(0)
 INPUTS = {"image": (1, 8, 7, 9), "signal": (1, 4, 21), "rows": (1, 5, 6), "flat": (1, 6), "gate": (1, 8, 1, 1)}
@@ -133,3 +133,13 @@ def test_a_damaged_model_is_an_error_and_not_a_crash(tmp_path):
     (tmp_path / "model.bin").write_bytes(b"")
     with pytest.raises(ModelError, match="ncnn refused the model"):
         NcnnRunner(tmp_path).run([{"image": floats(*INPUTS["image"])}])
+
+
+def test_fusing_an_activation_renames_no_layer():
+    b = Builder(4, 6, 6)
+    first = b.op("Relu", b.op("Conv", "x", b.weights(4, 4, 1, 1), out="conv"), out="relu")
+    model = b.model(b.op("Relu", b.op("Add", first, "x", out="sum"), out="y"))
+
+    net, _ = convert(plan_of(model, {"x": Spec((1, 4, 6, 6))}))
+
+    assert [layer.name for layer in net.layers] == ["x", "conv", "sum", "y"]
