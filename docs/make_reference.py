@@ -2,6 +2,6 @@
 
 from pathlib import Path
 
-from pipeline.report.reference import render_reference
+from reference_page import render_reference
 
 Path(__file__).with_name("reference.md").write_text(render_reference(), encoding="utf-8")

@@ -1,7 +1,7 @@
+from docs.reference_page import describe, render_reference
 from pipeline.recipe.catalog import load_catalog
 from pipeline.recipe.sections.fields import keys_of
 from pipeline.recipe.sections.registry import Role, section_types
-from pipeline.report.reference import describe, render_reference
 from tests.conftest import ROOT
 
 
