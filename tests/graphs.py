@@ -57,7 +57,10 @@ class Builder:
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
             self.constants,
         )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8)
+        opsets = {"": self.opset} | {node.domain: 1 for node in self.nodes if node.domain}
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()], ir_version=8
+        )
         return onnx.shape_inference.infer_shapes(model)
 
     def samples(self, count=32):

@@ -35,7 +35,10 @@ def extract(model: ir.Model, nodes: Sequence[ir.Node], outputs: Iterable[ir.Valu
 
 def _without_sizes(value: ir.Value) -> onnx.ValueInfoProto:
     info = ir.serde.serialize_value(value)
-    for dimension in info.type.tensor_type.shape.dim:
+    tensor = info.type.tensor_type
+    if len(tensor.shape.dim) == 1 and tensor.elem_type == onnx.TensorProto.INT64:
+        tensor.ClearField("shape")  # It may list sizes, and inference takes a list of unknown length for an empty one.
+    for dimension in tensor.shape.dim:
         dimension.Clear()
     return info
 

@@ -7,6 +7,8 @@ from collections.abc import Container, Iterator
 
 import onnx
 
+ML_DOMAIN = "ai.onnx.ml"
+
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """`graph` and every subgraph in it."""

@@ -1,6 +1,7 @@
 """Reads a float ONNX model, and says what a file is when it is something else."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,12 +10,16 @@ import numpy as np
 import onnx
 from onnx.external_data_helper import load_external_data_for_model, uses_external_data
 
-from pipeline.ir.reading import graphs, tensor_names
+from pipeline.ir.reading import ML_DOMAIN, graphs, opset, tensor_names
+from pipeline.model.signature import has_rank, infer
 from pipeline.support.errors import ModelError, did_you_mean
+
+log = logging.getLogger(__name__)
 
 MODEL_BYTES = 2**31 - 1
 """Protobuf cannot hold more in one message."""
 
+_ANY_OPSET = 14  # For a model that had no standard operator.
 _EXPORT = "export the model to ONNX, and point File at that"
 _SIGNATURES = (
     (0, b"version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"),
@@ -47,6 +52,8 @@ def load_model(path: Path) -> tuple[onnx.ModelProto, str]:
     _fill_sparse_weights(model)
     _unlist_weights(model)
     _refuse_dangling_names(path, model)
+    _unzip_probabilities(path, model)
+    _distrust_declarations(model)
     return model, hashlib.sha256(content).hexdigest()
 
 
@@ -161,3 +168,43 @@ def _refuse_dangling_names(path: Path, model: onnx.ModelProto) -> None:
     read = {name for each in graphs(graph) for node in each.node for name in node.input}
     if read.isdisjoint(value.name for value in graph.input):
         raise ModelError(f"{path} computes nothing from an input", fix="export it again, with its inputs")
+
+
+def _unzip_probabilities(path: Path, model: onnx.ModelProto) -> None:
+    """scikit-learn's classifiers give a dictionary for each sample, and perhaps a label as text. Neither is a tensor
+    of numbers, so the dictionaries become the rows that they were made from, and the text goes."""
+    graph, outputs = model.graph, {value.name: value for value in model.graph.output}
+    classes: list[str] = []
+    for node in graph.node:
+        if (node.domain, node.op_type) == (ML_DOMAIN, "ZipMap") and node.output[0] in outputs:
+            count = sum(len(each.ints) + len(each.strings) for each in node.attribute)
+            classes = [name.decode(errors="replace") for each in node.attribute for name in each.strings]
+            node.domain, node.op_type = "", "Identity"
+            del node.attribute[:]
+            outputs[node.output[0]].type.CopyFrom(
+                onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [None, count])
+            )
+            if not opset(model):
+                model.opset_import.append(onnx.helper.make_opsetid("", _ANY_OPSET))
+    texts = [value for value in graph.output if value.type.tensor_type.elem_type == onnx.TensorProto.STRING]
+    if len(texts) < len(outputs) and any(each.domain == ML_DOMAIN for each in model.opset_import):
+        for value in texts:
+            order = f"; the probabilities are those of {', '.join(classes)}, in this order" if classes else ""
+            log.warning("%s: the output %s is text, and is left out%s", path.name, value.name, order)
+            graph.output.remove(value)
+
+
+def _distrust_declarations(model: onnx.ModelProto) -> None:
+    """Exporters and graph editors leave stale sizes and types behind, and runtimes would optimize by them."""
+    for graph in graphs(model.graph):
+        del graph.value_info[:]
+    inferred = infer(model)
+    for value in model.graph.output:
+        found = inferred.get(value.name)
+        if found and has_rank(found) and has_rank(value) and _contradict(value, found):
+            value.type.CopyFrom(found.type)
+
+
+def _contradict(*values: onnx.ValueInfoProto) -> bool:
+    one, other = ([size.dim_value for size in value.type.tensor_type.shape.dim] for value in values)
+    return len(one) != len(other) or any(min(pair) > 0 and pair[0] != pair[1] for pair in zip(one, other, strict=True))

@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, attribute, for_shipping, is_op, name_of, node_key, remove_unused, required
+from pipeline.model.passes.branches import with_branches_restored
 from pipeline.model.passes.opsets import with_opset
 from pipeline.qgraph.encoding import Encoding, Layer
 from pipeline.qgraph.onnx_layers import LayerWriter
@@ -17,9 +18,10 @@ _WIDE_OPSET = 21  # The first with 16-bit and 4-bit quantization.
 
 def to_qdq(plan: Plan) -> onnx.ModelProto:
     """Each tensor's name stays on the value that its readers see."""
-    return qdq_model(
+    model = qdq_model(
         plan.model, plan.activations, plan.layers, saturation_safe=plan.saturation_safe, integer_io=plan.integer_io
     )
+    return with_branches_restored(model)
 
 
 def stand_in(plan: Plan) -> onnx.ModelProto:
@@ -71,10 +73,7 @@ def _in_standard_operators(
     )
     if not unusual or model.opset_imports[""] >= _WIDE_OPSET:
         return model
-    converted = with_opset(ir.serde.serialize_model(model), _WIDE_OPSET)
-    del converted.graph.output[:]  # The converter rewrites the declared shapes with inferred ones.
-    converted.graph.output.extend(graph.graph.output)
-    return ir.serde.deserialize_model(converted)
+    return ir.serde.deserialize_model(with_opset(ir.serde.serialize_model(model), _WIDE_OPSET))
 
 
 def _write_activation(editor: Editor, value: ir.Value, encoding: Encoding, integer_io: bool) -> None:

@@ -75,16 +75,24 @@ def _names(model: onnx.ModelProto) -> list[str]:
     return [name for node in graph.all_nodes() if node.op_type != "Constant" for name in origins(node)] + inputs
 
 
+def prepared_for(network: Network, backend: Backend) -> onnx.ModelProto:
+    from pipeline.model.passes import prepare
+    from pipeline.model.passes.branches import Branches
+
+    if not backend.kernels("If").costs:
+        return prepare(network, Branches.INLINE)
+    return prepare(network, Branches.HOIST if backend.precision is Compute.INT8 else Branches.KEEP)
+
+
 def outline(network: Network, quantization: Quantization, overrides: Sequence[Override], backend: Backend) -> Plan:
     """The plan's structure, with the same range for every tensor, so that exporters can object early."""
-    from pipeline.model.passes import prepare
     from pipeline.quant.assemble import assemble, plan_of
     from pipeline.quant.calibration.calibrated import CalibratedModel, placed_model, with_encodings
     from pipeline.quant.calibration.histogram import Histogram
     from pipeline.quant.strategy import choose_strategy
 
     request = Request(network, _NoSamples(), backend, quantization=quantization, overrides=tuple(overrides))
-    source = prepare(network)
+    source = prepared_for(network, backend)
     strategy = choose_strategy(ir.serde.deserialize_model(source), request, {})
     model, placement = placed_model(request, source, strategy)
     names = [group.name for group in placement.groups]

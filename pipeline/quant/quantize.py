@@ -7,7 +7,6 @@ import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
 from pipeline.ir.editing import name_of, node_key, origins
-from pipeline.model.passes import prepare
 from pipeline.model.passes.opsets import require_same_function
 from pipeline.qgraph.backend import Compute
 from pipeline.qgraph.encoding import Assignment
@@ -27,6 +26,7 @@ from pipeline.quant.equalization.split import splittable_inputs
 from pipeline.quant.findings import describe
 from pipeline.quant.precision.promotions import from_overrides, matches
 from pipeline.quant.precision.search import mix_precisions
+from pipeline.quant.preflight import prepared_for
 from pipeline.quant.request import Findings, Outcome, Request
 from pipeline.quant.settings import Effort, Method, Precision
 from pipeline.quant.strategy import Strategy, choose_strategy
@@ -40,7 +40,7 @@ _FITTING_WORK = 1.2e11  # Multiply-adds in one pass over the samples that layers
 
 def quantize(request: Request) -> Outcome:
     network, precision = request.network, request.backend.precision
-    source = prepare(network)
+    source = prepared_for(network, request.backend)
     if len(request.samples) == 0 and precision is not Compute.FLOAT:
         raise DataError("there are no samples to calibrate on", fix="check DataPath and [calibration] Samples")
     if len(request.samples):

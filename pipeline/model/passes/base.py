@@ -18,6 +18,10 @@ class Fact(Flag):
 
     FOLDED = auto()
     SHAPES = auto()
+    NO_KNOWN_IFS = auto()
+    NO_SEQUENCES = auto()
+    PLAIN_CASTS = auto()
+    STANDARD_OPERATORS = auto()
     FLOAT32 = auto()
     NO_PASS_THROUGHS = auto()
     PLAIN_POOLS = auto()

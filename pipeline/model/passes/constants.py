@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.ir.editing import Editor, attribute, is_op, name_of, required, subgraphs
+from pipeline.ir.editing import Editor, attribute, constant, is_op, name_of, required, subgraphs
 from pipeline.ir.extract import extract
 from pipeline.recipe.spec import Array
 from pipeline.runtime.session import Session
@@ -17,7 +17,7 @@ def fold(editor: Editor) -> None:
     for node in editor.nodes():
         if any(editor.is_visible(value) for value in node.outputs):
             continue
-        results = _static_shape(node) if is_op(node, "Shape") else _evaluate(editor.model, node)
+        results = _from_sizes(node) or _evaluate(editor.model, node)
         if results is not None:
             _replace(editor, node, results)
 
@@ -28,13 +28,29 @@ def compute_outputs(editor: Editor) -> None:
         editor.end_with(value, "Identity", "constant")
 
 
-def _static_shape(node: ir.Node) -> dict[str, Array] | None:
-    shape = required(node, 0).shape
-    if shape is None:
+def _from_sizes(node: ir.Node) -> dict[str, Array] | None:
+    """A Shape or a Size, or the part of a Shape that a Gather or a Slice picks, where those sizes are fixed."""
+    picks = is_op(node, "Gather", "Slice")
+    measure = required(node, 0).producer() if picks else node
+    if measure is None or not (is_op(measure, "Shape") or is_op(node, "Size")):
         return None
-    sizes = list(shape)[attribute(node, "start", 0) : attribute(node, "end")]
-    known = all(isinstance(size, int) for size in sizes)
-    return {name_of(node.outputs[0]): np.array(sizes, np.int64)} if known else None
+    shape = required(measure, 0).shape
+    given = [found for value in node.inputs[1:] if (found := constant(value)) is not None]
+    if shape is None or len(given) < len(node.inputs[1:]):
+        return None
+    sizes = np.array([size if isinstance(size, int) else -1 for size in shape], np.int64)
+    sizes = sizes[attribute(measure, "start", 0) : attribute(measure, "end")]
+    if is_op(node, "Gather"):
+        if not np.isin(given[0], np.arange(-len(sizes), len(sizes))).all():
+            return None
+        sizes = np.asarray(sizes[given[0]])
+    elif picks:
+        if len(given) > 3 and given[3].item() < 1:  # Backwards, ONNX clamps the ends otherwise than Python.
+            return None
+        sizes = sizes[given[0].item() : given[1].item() : given[3].item() if len(given) > 3 else 1]
+    if np.any(sizes < 0):
+        return None
+    return {name_of(node.outputs[0]): np.array(sizes.prod(), np.int64) if is_op(node, "Size") else sizes}
 
 
 def _evaluate(model: ir.Model, node: ir.Node) -> dict[str, Array] | None:

@@ -3,8 +3,17 @@
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.ir.editing import Editor, attribute, constant, node_key, operand, rank, required
+from pipeline.ir.editing import Editor, attribute, constant, node_key, operand, rank, required, set_attributes
 from pipeline.recipe.spec import Array
+
+
+def name_cast_types(editor: Editor) -> None:
+    """A CastLike reads a whole tensor for its type alone, which keeps a constant from being folded."""
+    for node in editor.nodes("CastLike"):
+        if (dtype := required(node, 1).dtype) is not None:
+            node.op_type = "Cast"
+            node.resize_inputs(1)
+            set_attributes(node, to=int(dtype))
 
 
 def drop_idle_pool_settings(editor: Editor) -> None:

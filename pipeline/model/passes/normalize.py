@@ -4,8 +4,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from pipeline.ir.editing import Editor, all_values, editable, name_of, node_key
-from pipeline.model.passes.opsets import MINIMUM_OPSET, upgraded
+from pipeline.ir.editing import Editor, all_values, editable, forget_sizes, name_of, node_key
+from pipeline.model.passes.opsets import MINIMUM_OPSET, downgraded, quantizable_opset, upgraded
 from pipeline.runtime.session import Session
 
 _LARGE_CONSTANT = 1024
@@ -20,8 +20,10 @@ def normalized(original: onnx.ModelProto) -> ir.Model:
     model.graph.sort()
     if model.opset_imports.get("", MINIMUM_OPSET) < MINIMUM_OPSET:
         model = upgraded(ir.serde.serialize_model(model))
-    used = {""} | {node.domain for node in model.graph.all_nodes()}
-    for domain in set(model.opset_imports) - used:
+    elif (newest := quantizable_opset(model.opset_imports.get("", MINIMUM_OPSET))) < model.opset_imports.get("", 0):
+        model = downgraded(ir.serde.serialize_model(model), newest)
+    model.opset_imports.setdefault("", MINIMUM_OPSET)
+    for domain in set(model.opset_imports) - {""} - {node.domain for node in model.graph.all_nodes()}:
         del model.opset_imports[domain]
     _make_names_unique(model)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
@@ -35,6 +37,7 @@ def infer_shapes(model: ir.Model) -> None:
     for value in large:
         del model.graph.initializers[name_of(value)]
     light = ir.serde.serialize_model(model)
+    forget_sizes(light.graph)  # A pass may have outdated one, and inference would go by it.
     for value, tensor in zip(large, tensors, strict=True):
         assert tensor is not None
         model.graph.register_initializer(value)
@@ -61,15 +64,15 @@ def infer_types_and_shapes(editor: Editor) -> None:
 
 
 def _clear_stale_declarations(graph: ir.Graph) -> None:
-    """Drop weights listed as inputs, inner shapes that an edit may have outdated, and sizes written as -1."""
+    """Drop weights listed as inputs, computed shapes, which an edit may have outdated, and sizes written as -1."""
     for value in [value for value in graph.inputs if value.is_initializer()]:
         graph.inputs.remove(value)
     for value in graph.initializers.values():
         if value.const_value is not None:
             value.shape = ir.Shape(value.const_value.shape.numpy())
-    for value in (value for node in graph for value in node.outputs if not value.is_graph_output()):
+    for value in (value for node in graph.all_nodes() for value in node.outputs):
         value.shape = None
-    for value in (*graph.inputs, *graph.outputs):
+    for value in graph.inputs:
         if value.shape is not None:
             # "?" is no name: two such sizes need not be equal.
             value.shape = ir.Shape([None if str(size) == "?" or str(size)[:1] == "-" else size for size in value.shape])

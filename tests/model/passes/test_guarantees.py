@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, ValueInfoProto, helper
 
 from pipeline.ir.editing import attribute, constant, is_op, operand
 from pipeline.model.passes import PASSES
@@ -48,8 +48,24 @@ class Untidy(RandomGraph):
     def normalized_layer(self, x):
         return self.batch_norm(self.dense(x))
 
+    def known_if(self, x):
+        def branch(op_type):
+            name = f"{op_type}_of_{x}"
+            return helper.make_graph([helper.make_node(op_type, [x], [name])], name, [], [ValueInfoProto(name=name)])
+
+        wide = self.op("Greater", self.op("Gather", self.op("Shape", x), np.array(1)), np.array(2))
+        return self.op("If", wide, then_branch=branch("Sin"), else_branch=branch("Cos"))
+
+    def listed(self, x):
+        halves = self.op("SplitToSequence", x, np.array(2), axis=1)
+        return self.op("Mul", self.op("ConcatFromSequence", halves, axis=1), self.op("CastLike", np.array(2), x))
+
+    def scaled(self, x):
+        return self.gate(x, self.op("Scaler", self.head(x), offset=[1.0], scale=[0.5], domain="ai.onnx.ml"))
+
     def build(self):
         steps = [self.product, self.wide, self.pad_some_axes, self.resize_some_axes, self.wrapped_softmax]
+        steps += [self.known_if, self.listed, self.scaled]
         x = "x"
         for step in self.rng.permutation([*steps, self.normalized_layer, self.hard_swish]):
             x = self.op("Tanh", step(x))
@@ -63,6 +79,10 @@ def follows(node, *op_types, index=0):
 BREACHES = {
     Fact.FOLDED: lambda n: all(constant(value) is not None for value in n.inputs),
     Fact.SHAPES: lambda n: n.outputs[0].shape is None,
+    Fact.NO_KNOWN_IFS: lambda n: is_op(n, "If"),
+    Fact.NO_SEQUENCES: lambda n: "Sequence" in n.op_type,
+    Fact.PLAIN_CASTS: lambda n: is_op(n, "CastLike"),
+    Fact.STANDARD_OPERATORS: lambda n: n.domain,
     Fact.FLOAT32: lambda n: n.outputs[0].dtype == ir.DataType.DOUBLE,
     Fact.NO_PASS_THROUGHS: lambda n: is_op(n, "Identity", "Cast"),
     Fact.PLAIN_POOLS: lambda n: is_op(n, "AveragePool") and "dilations" in n.attributes,
