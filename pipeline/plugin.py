@@ -5,5 +5,7 @@ from pipeline.data.items import Entry
 from pipeline.data.transformation import Transformation
 from pipeline.recipe.spec import Spec
 from pipeline.support.errors import SectionError, SizeError
+from pipeline.targets.base import Site, Target
+from pipeline.targets.metric import Metric
 
-__all__ = ["Database", "Entry", "SectionError", "SizeError", "Spec", "Transformation"]
+__all__ = ["Database", "Entry", "Metric", "SectionError", "Site", "SizeError", "Spec", "Target", "Transformation"]

@@ -1,6 +1,6 @@
 """The check from the files to the Targets: data against Size, Size against the model, labels against its outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -91,12 +91,13 @@ def check_model(wiring: Wiring, data: Data, faults: Faults) -> Model | None:
     found = list(filter(None, (_bind(node, wiring, data, faults) for node in nodes)))
     if wiring.problems or not wiring.pieces or len(wiring.pieces) < len(graph.of(Role.CELL)) or not data.provided:
         return None
-    composition = faults.attempt(lambda: compose(wiring, [port for port, _ in found]))
+    composition = faults.attempt(lambda: compose(wiring, [port for ports, _ in found for port in ports.values()]))
     if composition is None:
         return None
-    targets = [replace(bound, site=replace(bound.site, tensor=composition.names[port])) for port, bound in found]
+    targets = [replace(bound, site=_renamed(bound.site, ports, composition.names)) for ports, bound in found]
     steps += [
-        Step(b.site.section, f"{b.target.TYPE or 'TargetScore'} on {b.site.tensor}", b.site.spec) for b in targets
+        Step(b.site.section, f"{b.target.TYPE or 'TargetScore'} on {', '.join(b.site.tensors)}", b.site.spec)
+        for b in targets
     ]
     return Model(composition, tuple(targets), len(found) == len(nodes), tuple(steps))
 
@@ -121,42 +122,57 @@ def _cell_steps(wiring: Wiring, name: str) -> list[Step]:
     return inputs + [Step(name, f"{cell.file.name}, output {key}", s) for key, s in piece.specs(piece.outputs).items()]
 
 
-def _bind(node: Node[Any], wiring: Wiring, data: Data, faults: Faults) -> tuple[Port, Bound] | None:
+def _bind(node: Node[Any], wiring: Wiring, data: Data, faults: Faults) -> tuple[dict[str, Port], Bound] | None:
+    """The ports are by the key that names each; the section's own tensor has none."""
     target = faults.attempt(lambda: node.config)
-    try:
-        port = faults.attempt(lambda: _port_of(node, wiring), node)
-    except UnknownError:
+    ports, sites = {}, {}
+    names = {"": target_subject(node.name), **(target.other_tensors() if target else {})}
+    for key, name in names.items():
+        try:
+            port = faults.attempt(partial(_port_of, name, key, node, wiring), node)
+        except UnknownError:
+            return None
+        if port and (spec := faults.attempt(partial(wiring.spec, port))):
+            ports[key], sites[key] = port, _site(node.name, port, spec, wiring, data)
+    if not target or len(ports) < len(names):
         return None
-    spec = faults.attempt(partial(wiring.spec, port)) if port else None
-    if not (target and port and spec):
-        return None
-    node.inputs = (port.cell,)
+    node.inputs = tuple(dict.fromkeys(port.cell for port in ports.values()))
+    site = replace(sites.pop(""), others=sites)
+    # With the data at fault, a Target's remarks on it, such as that it has no labels, would mislead.
+    with silenced("pipeline.targets") if data.stimuli is None else nullcontext():
+        return (ports, Bound(target, site)) if faults.passes(node, lambda: target.check(site)) else None
+
+
+def _site(section: str, port: Port, spec: Spec, wiring: Wiring, data: Data) -> Site:
     stimuli = data.stimuli
     framing = next(filter(None, (piece.stream.framing for piece in wiring.pieces.values())), None)
     rate = stimuli.specs[0].sample_rate if stimuli else None
     parts = wiring.piece(port.cell).sizes.anatomy.parts(port.tensor, spec.shape)
     items = _UsedItems(stimuli) if stimuli else ()
-    site = Site(node.name, port.tensor, spec, data.labels or (), rate, framing, items, parts)
-    # With the data at fault, a Target's remarks on it, such as that it has no labels, would mislead.
-    with silenced("pipeline.targets") if stimuli is None else nullcontext():
-        return (port, Bound(target, site)) if faults.passes(node, lambda: target.check(site)) else None
+    return Site(section, port.tensor, spec, data.labels or (), rate, framing, items, parts)
 
 
-def _port_of(node: Node[Any], wiring: Wiring) -> Port:
-    subject, cells = target_subject(node.name), wiring.order
+def _renamed(site: Site, ports: Mapping[str, Port], names: Mapping[Port, str]) -> Site:
+    """With the tensors' names in the composed network."""
+    others = {key: replace(each, tensor=names[ports[key]]) for key, each in site.others.items()}
+    return replace(site, tensor=names[ports[""]], others=others)
+
+
+def _port_of(subject: str, key: str, node: Node[Any], wiring: Wiring) -> Port:
+    cells = wiring.order
     if not cells:
         raise UnknownError
     cell, comma, tensor = subject.partition(",")
     if comma and cell in cells:
-        return wiring.find(tensor, [cell], node, "")
+        return wiring.find(tensor, [cell], node, key)
     if subject not in cells:
-        return wiring.find(subject, cells, node, "")
+        return wiring.find(subject, cells, node, key)
     piece = wiring.piece(subject)
     if subject in piece.tensors:
         return Port(subject, subject)
     if len(piece.outputs) > 1:
-        fix = f"name one of them, as in [{piece.outputs[0]}.Target]"
-        raise SectionError("", f"[{subject}] has several outputs: {', '.join(piece.outputs)}", fix=fix)
+        fix = "name one of them, as in " + (f"{key}={piece.outputs[0]}" if key else f"[{piece.outputs[0]}.Target]")
+        raise SectionError(key, f"[{subject}] has several outputs: {', '.join(piece.outputs)}", fix=fix)
     return Port(subject, piece.outputs[0])
 
 

@@ -11,12 +11,13 @@ from pathlib import Path
 
 from pipeline.compare.matching import Matching, match
 from pipeline.compare.noise import Estimate, latency_ratio, mean_change
-from pipeline.compare.scores import AN_HOUR, DECIBELS, POINTS, SCORES, Paired
+from pipeline.compare.scores import AN_HOUR, DECIBELS, POINTS, Paired, scores_in, value_of
 from pipeline.compare.side import Entry
 from pipeline.compare.sources import read_side
 from pipeline.engine.outputs.manifest import differences, read_manifest
 from pipeline.support.errors import DataError
 from pipeline.support.formats import Format
+from pipeline.sweep.rows import Measurement
 
 COMPARISON = Format("comparison.json", 1)
 ALL = "all"
@@ -31,7 +32,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Thresholds:
     accuracy_drop: float = 1
-    """Points of accuracy, F1, AUC or misses."""
+    """Points of any percentage, such as accuracy. For a score in a unit that has no limit, percent of its value."""
     sqnr_drop: float = 1
     """Decibels of SQNR or SI-SDR."""
     false_accept_rise: float = 0
@@ -48,6 +49,11 @@ class Change:
     after: float
     estimate: Estimate
     """after - before for a score, and after / before for latency."""
+    label: str = ""
+    unit: str = ""
+    sign: int = 1
+    """1 where more is better, and -1 where less is."""
+    decimals: int = 2
 
 
 @dataclass(frozen=True)
@@ -141,13 +147,16 @@ def _unpaired_exports(entries: Mapping[str, tuple[Entry, Entry]], side: int) -> 
 
 
 def _warn_of_lost_figures(pairs: Sequence[_Pair]) -> None:
-    for key in (*SCORES, "latency"):
-        lost = [
-            pair.name for pair in pairs if getattr(pair.before, key) is not None and getattr(pair.after, key) is None
-        ]
+    for key in (*scores_in(pair.before for pair in pairs), "latency"):
+        sides = ((pair.name, _figure(key, pair.before), _figure(key, pair.after)) for pair in pairs)
+        lost = [name for name, old, new in sides if old is not None and new is None]
         if lost:
             more = f" and {len(lost) - 1} more" if lost[1:] else ""
             _log.warning(f"only A gives the {key} of {lost[0]}{more}, so it is not compared")
+
+
+def _figure(key: str, measurement: Measurement) -> object:
+    return measurement.latency if key == "latency" else value_of(key, measurement)
 
 
 def _size_classes(pairs: Sequence[_Pair]) -> tuple[str, list[tuple[_Pair, str]]]:
@@ -167,13 +176,14 @@ def _size_classes(pairs: Sequence[_Pair]) -> tuple[str, list[tuple[_Pair, str]]]
 
 def _group(name: str, pairs: Sequence[_Pair]) -> Group:
     scores = {}
-    for key, score in SCORES.items():
-        known = [(pair, getattr(pair.before, key), getattr(pair.after, key)) for pair in pairs]
+    for key, score in scores_in(pair.before for pair in pairs).items():
+        known = [(pair, value_of(key, pair.before), value_of(key, pair.after)) for pair in pairs]
         if known := [(pair, old, new) for pair, old, new in known if old is not None and new is not None]:
             _, before, after = zip(*known, strict=True)
             margins = [score.margin(pair, (old, new)) for pair, old, new in known]
             estimate = mean_change([new - old for _, old, new in known], margins)
-            scores[key] = Change(statistics.fmean(before), statistics.fmean(after), estimate)
+            means = statistics.fmean(before), statistics.fmean(after)
+            scores[key] = Change(*means, estimate, score.label, score.unit, score.sign, score.decimals)
     timings = [(pair.before.latency, pair.after.latency) for pair in pairs]
     timed = [(old, new) for old, new in timings if old and new and old.median_ms > 0 < new.median_ms]
     if not timed:
@@ -200,12 +210,14 @@ def _regressions(comparison: Comparison) -> Iterator[str]:
 
 def _worse(name: str, group: Group, limits: Thresholds, slowdown: float) -> Iterator[str]:
     allowed = {POINTS: limits.accuracy_drop, DECIBELS: limits.sqnr_drop, AN_HOUR: limits.false_accept_rise}
-    for key, change in group.scores.items():
-        score, estimate = SCORES[key], change.estimate
-        loss, limit = -score.sign * estimate.value, allowed[score.unit]
+    for change in group.scores.values():
+        estimate, digits = change.estimate, max(change.decimals, 2)
+        loss = -change.sign * estimate.value
+        limit = allowed.get(change.unit, abs(change.before) * limits.accuracy_drop / 100)
         if loss > limit + _ROUNDING and not estimate.low <= 0 <= estimate.high:
-            amount = f"{loss:.2f} {score.unit}, from {change.before:.2f} to {change.after:.2f}"
-            yield f"{name}: {score.label} {'fell' if score.sign > 0 else 'rose'} by {amount}; the limit is {limit:g}"
+            amount = f"{loss:.{digits}f} {change.unit}".strip()
+            moved = f"{'fell' if change.sign > 0 else 'rose'} by {amount}, from {change.before:.{digits}f}"
+            yield f"{name}: {change.label} {moved} to {change.after:.{digits}f}; the limit is {limit:g}"
     if group.latency and (ratio := group.latency.estimate).low > 1 + slowdown / 100 + _ROUNDING:
         interval = f"{ratio.value:.2f}x ({ratio.low:.2f} to {ratio.high:.2f})"
         yield f"{name}: latency rose to {interval}; the limit is {1 + slowdown / 100:.2f}x"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.runtime.latency import ROUNDS, Latency
-from pipeline.sweep.rows import Measurement
+from pipeline.sweep.rows import Measurement, Reading
 
 _Z = 1.96
 _QUARTILES_APART = 1.349
@@ -62,6 +62,14 @@ def rate_margin(before: Measurement, after: Measurement, rates: tuple[float, flo
     if not before.hours or not after.hours:
         return 0
     return _Z * math.sqrt(rates[0] / before.hours + rates[1] / after.hours)
+
+
+def reading_margin(before: Reading, after: Reading, *, paired: bool) -> float:
+    """For a change of any other metric. On the same samples, only each side's difference from float counts."""
+    margin = math.hypot(before.margin, after.margin)
+    if paired and before.drop_error is not None and after.drop_error is not None:
+        return min(margin or math.inf, _Z * math.hypot(before.drop_error, after.drop_error))
+    return margin
 
 
 def _mean(values: Sequence[float], deviations: Sequence[float]) -> Estimate:

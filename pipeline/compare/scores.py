@@ -1,11 +1,12 @@
 """The scores that are compared: which way is better, which limit holds, and how far each moves by chance."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
-from pipeline.compare.noise import rate_margin, share_margin
-from pipeline.sweep.rows import Measurement
+from pipeline.compare.noise import rate_margin, reading_margin, share_margin
+from pipeline.sweep.rows import Measurement, Reading
 
 POINTS, DECIBELS, AN_HOUR = "points", "dB", "an hour"
 
@@ -28,6 +29,7 @@ class Score:
     """Half the 95% interval of a change between the two values."""
     sign: int = 1
     """1 where more is better, and -1 where less is."""
+    decimals: int = 2
 
 
 def _of_a_share(pair: Paired, values: tuple[float, float]) -> float:
@@ -56,3 +58,24 @@ SCORES = {
     "sqnr_db": Score("SQNR", DECIBELS, _of_sqnr),
 }
 """By their field in a Measurement."""
+
+
+def scores_in(measurements: Iterable[Measurement]) -> dict[str, Score]:
+    """The metrics that these bring along, and then SCORES."""
+    readings = {key: reading for each in measurements for key, reading in each.others.items()}
+    return {key: _score(key, reading) for key, reading in readings.items()} | SCORES
+
+
+def value_of(key: str, measurement: Measurement) -> float | None:
+    if key in measurement.others:
+        return measurement.others[key].value
+    return getattr(measurement, key) if key in SCORES else None
+
+
+def _score(key: str, reading: Reading) -> Score:
+    unit = {"%": POINTS, "/h": AN_HOUR}.get(reading.unit, reading.unit)
+    return Score(reading.label, unit, partial(_of_a_reading, key), reading.sign, reading.decimals)
+
+
+def _of_a_reading(key: str, pair: Paired, _: tuple[float, float]) -> float:
+    return reading_margin(pair.before.others[key], pair.after.others[key], paired=pair.same_basis)

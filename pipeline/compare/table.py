@@ -54,7 +54,7 @@ class _Table:
             self._headers = [name.strip() for name in self._headers]
         self._problems: list[Problem] = []
         self._columns = self._choose_columns()
-        self._keys = [i for i, h in enumerate(self._headers) if not column_for(h) and not _NOT_A_KEY.fullmatch(h)]
+        self._keys = [index for index, header in enumerate(self._headers) if self._is_key(index, header)]
         self._records = [record for record in map(self._padded, records) if self._is_data(record)]
         if self._keys[1:] and not self._headers[0] and all(record.cells[0].isdigit() for record in self._records):
             del self._keys[0]  # An index, which says nothing of what a row measures.
@@ -80,6 +80,11 @@ class _Table:
         if not any(kind in ("latency", *SCORES) for _, kind in chosen):
             raise DataError(f"{self._path} has no column of latency, accuracy, F1 or SQNR", fix=_HEADER_FIX)
         return dict(chosen.values())
+
+    def _is_key(self, index: int, header: str) -> bool:
+        """In a sweep's table, each `EXPORT.name` after the status is a figure, of whatever metric."""
+        figure = "." in header and "status" in self._headers[:index]
+        return not (column_for(header) or figure or _NOT_A_KEY.fullmatch(header))
 
     def _padded(self, record: Row) -> Row:
         width = len(self._headers)

@@ -2,11 +2,11 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, ClassVar
+from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class Entry:
     """The set that the data itself assigns it to; None leaves that to the partition keys."""
     group: str = ""
     """Entries of one group, such as a speaker, stay in one set."""
+    truth: Any = field(default=None, compare=False)
+    """What a Target should know beyond the label: numbers, text, arrays, paths, or lists and dataclasses of them."""
 
     @property
     def file(self) -> Path:
@@ -114,6 +116,10 @@ class Item:
     def path(self) -> Path | None:
         """The file that holds it, alone or among other records."""
         return None if self.entry.path is None else self.entry.file
+
+    @property
+    def truth(self) -> Any:
+        return self.entry.truth
 
 
 def frame_header(kind: Kind, frame: Array, sample_rate: float | None = None, full_scale: float = 1.0) -> Header:

@@ -270,7 +270,7 @@ def _together(**inputs: object) -> dict[str, object]:
 
 def _measured(metrics: Metrics) -> dict[str, object]:
     """With any label mapping or reference file. The items count with their sets, and the parts with the model."""
-    sites = [replace(each.site, items=()) for each in metrics.targets]
+    sites = [each.site.without_data() for each in metrics.targets]
     budgets = {"quantization.MinSqnr": metrics.min_sqnr, "quantization.MaxAccuracyDrop": metrics.max_accuracy_drop}
     targets = {each.site.section: each.target for each in metrics.targets}
     return {"what is measured": (metrics.outputs, sites), **budgets, **targets}

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pipeline.compare.comparison import COMPARISON, Comparison
-from pipeline.compare.scores import SCORES
 from pipeline.report.html.compare import compare_page, comparison_table, lists_of, rule
 from pipeline.report.sweep import aligned, csv_bytes, write_files
 from pipeline.report.terminal_text import printable
@@ -45,7 +44,7 @@ def _listed(title: str, lines: Sequence[str]) -> Iterator[str]:
 
 
 def _records(comparison: Comparison) -> Iterator[list[object]]:
-    keys = [key for key in SCORES if any(key in model.scores for model in comparison.models)]
+    keys = [key for group in comparison.groups[:1] for key in group.scores]
     latency = ["latency_ms_a", "latency_ms_b", "latency_ratio", "latency_ratio_low", "latency_ratio_high"]
     yield ["model", "size_class", *(f"{key}_{side}" for key in keys for side in "ab"), *latency]
     for model in comparison.models:

@@ -70,7 +70,8 @@ def _records(result: SweepResult) -> Iterator[list[object]]:
     figures = [{FLOAT: _figures(row.float)} | {k: _figures(v) for k, v in row.exports.items()} for row in result.rows]
     models = [*result.exports, FLOAT]
     present = {(model, key) for each in figures for model in each for key in each[model]}
-    columns = [(model, key) for model in models for key in _KEYS if (model, key) in present]
+    keys = dict.fromkeys((*_KEYS, *(key for each in figures for model in each for key in each[model])))
+    columns = [(model, key) for model in models for key in keys if (model, key) in present]
     yield [*result.names, "status", *(f"{model}.{key}" for model, key in columns), "folder", "reason"]
     for row, each in zip(result.rows, figures, strict=True):
         measured = [each.get(model, {}).get(key) for model, key in columns]
@@ -89,6 +90,7 @@ _KEYS = (*_OWN_KEYS, *_LATENCY_KEYS)
 def _figures(measurement: Measurement) -> dict[str, object]:
     figures = {column: getattr(measurement, field) for column, field in _OWN_KEYS.items()}
     figures |= {column: getattr(measurement.latency, field, None) for column, field in _LATENCY_KEYS.items()}
+    figures |= {f"{key}{'_percent' * (each.unit == '%')}": each.value for key, each in measurement.others.items()}
     return {column: value for column, value in figures.items() if value is not None}
 
 

@@ -77,7 +77,7 @@ def _float_only_rows(result: RunResult) -> Iterator[_Row]:
     """For the Targets on which no export could be scored."""
     for section, own in result.float.targets.items():
         if not any(section in each.targets for each in result.exports.values()):
-            for figure in figures({"float": own, "export": {}, "comparison": {}, "n": 1}):
+            for figure in figures({"float": own, "export": {}, "comparison": {}, "metrics": own["metrics"]}):
                 cell = f"{figure.format(figure.float_value)} {figure.unit}"
                 yield _Row(section, figure.label, [cell, *("" for _ in result.exports)])
 

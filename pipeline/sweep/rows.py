@@ -11,6 +11,7 @@ from pipeline.engine.outputs.manifest import Manifest
 from pipeline.engine.outputs.result import ExportResult, Json, RunResult
 from pipeline.runtime.latency import Latency
 from pipeline.support.formats import Format, from_json, to_json
+from pipeline.targets.figures import declared
 
 RESULTS = Format("results.json", 1)
 
@@ -26,6 +27,28 @@ class Status(StrEnum):
     @property
     def finished(self) -> bool:
         return self in (Status.PASSED, Status.MISSED)
+
+
+_WITH_A_FIELD = {
+    "top1", "accuracy", "macro_f1", "f1", "auc", "miss_rate", "false_accepts_per_hour", "si_sdr_db", "sqnr_db",
+}  # fmt: skip
+"""The metrics that a Measurement holds in fields of its own."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The value of any other metric, with all that it takes to show and compare it."""
+
+    label: str
+    unit: str
+    decimals: int
+    sign: int
+    """1 where more is better, and -1 where less is."""
+    value: float
+    margin: float = 0
+    """Half the width of its 95% interval."""
+    drop_error: float | None = None
+    """The standard error of its difference from the float model's."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +77,8 @@ class Measurement:
     bytes: int | None = None
     ram_bytes: int | None = None
     latency: Latency | None = None
+    others: Mapping[str, Reading] = field(default_factory=dict)
+    """By the metric's key."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +122,7 @@ def read_sweep(path: Path) -> SweepResult:
 def row_of(result: RunResult, manifest: Manifest, values: Mapping[str, str], folder: str) -> Row:
     targets = [target for export in result.exports.values() for target in export.targets.values()]
     reference = _scores(targets[0], "float") if targets else Measurement()
+    truth = [each.value for each in reference.others.values()]  # Other labels give the float model other scores.
     return Row(
         values,
         Status.PASSED if result.passed else Status.MISSED,
@@ -104,7 +130,7 @@ def row_of(result: RunResult, manifest: Manifest, values: Mapping[str, str], fol
         folder,
         replace(reference, bytes=result.float.bytes, latency=result.float.latency),
         {name: each for export in result.exports.items() for name, each in _measurements(*export)},
-        digest(manifest.model, manifest.data.scored, reference.accuracy)[:16],
+        digest(manifest.model, manifest.data.scored, reference.accuracy, *truth)[:16],
     )
 
 
@@ -134,7 +160,7 @@ def _scores(target: Json, side: str) -> Measurement:
     signal = own if target.get("against") == "reference" else {}  # Against float, it would only repeat the SQNR.
     return Measurement(
         accuracy=own.get("top1", own.get("accuracy")),
-        f1=own.get("macro_f1"),
+        f1=own.get("macro_f1", own.get("f1")),
         agreement=pair.get("agreement"),
         auc=None if own.get("auc") is None else 100 * own["auc"],
         miss_rate=own.get("miss_rate"),
@@ -144,7 +170,15 @@ def _scores(target: Json, side: str) -> Measurement:
         si_sdr_margin=_half_width(signal.get("si_sdr_db_ci")),
         samples=target.get("labelled_samples") or target.get("events") or None,
         flips=pair["lost"] + pair["gained"] if "lost" in pair else None,
+        others=dict(_readings(target, {**pair, **own})),
     )
+
+
+def _readings(target: Json, found: Json) -> Iterator[tuple[str, Reading]]:
+    for each in declared(dict(target)):
+        if each.compared and each.sign and each.key not in _WITH_A_FIELD and found.get(each.key) is not None:
+            noise = _half_width(found.get(f"{each.key}_ci")), found.get(f"{each.drop}_error")
+            yield each.key, Reading(each.label, each.unit, each.decimals, each.sign, found[each.key], *noise)
 
 
 def _half_width(interval: Sequence[float | None] | None) -> float:

@@ -1,16 +1,20 @@
 """What the engine asks of a Target."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias
+
+from pydantic.alias_generators import to_snake
 
 from pipeline.model.parts import Part
 from pipeline.model.streaming.stream import Framing
 from pipeline.recipe.sections.registry import Role, Section
-from pipeline.recipe.spec import Array, Spec, format_shape
+from pipeline.recipe.spec import Spec, format_shape
+from pipeline.runtime.base import Tensors
 from pipeline.support.errors import SectionError
 from pipeline.targets.budget import Verdict
+from pipeline.targets.metric import Metric
 
 Json: TypeAlias = dict[str, Any]
 
@@ -32,6 +36,10 @@ class Item(Protocol):
     def window(self) -> tuple[int, int] | None:
         """The first sample and the length, where this is a piece of the recording at `path`."""
 
+    @property
+    def truth(self) -> Any:
+        """What the database knows beyond a label, such as boxes; else None."""
+
 
 @dataclass(frozen=True)
 class Site:
@@ -50,6 +58,12 @@ class Site:
     items: Sequence[Item] = ()
     """What will be scored, so that a missing reference or annotation file is found before calibration."""
     parts: tuple[Part, ...] = (Part(""),)
+    others: Mapping[str, "Site"] = field(default_factory=dict)
+    """The further tensors that the Target reads, by the key that names each."""
+
+    @property
+    def tensors(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((self.tensor, *(each.tensor for each in self.others.values()))))
 
     @property
     def labelled(self) -> bool:
@@ -65,6 +79,10 @@ class Site:
     @property
     def described(self) -> str:
         return f"tensor {self.tensor} ({format_shape(self.spec.shape)})"
+
+    def without_data(self) -> "Site":
+        """What the model and the recipe alone decide."""
+        return replace(self, items=(), others={key: each.without_data() for key, each in self.others.items()})
 
     def mixed_kinds(self) -> list[SectionError]:
         """An error if no one figure could speak for the whole tensor."""
@@ -82,8 +100,8 @@ class Site:
 class Accumulator(Protocol):
     """Running totals for one Target and one export."""
 
-    def add(self, item: Item, expected: Array, actual: Array) -> None:
-        """Count one sample. `expected` is the float model's tensor and `actual` the export's."""
+    def add(self, item: Item, expected: Tensors, actual: Tensors) -> None:
+        """Count one sample. `expected` holds the float model's `site.tensors` by name, and `actual` the export's."""
 
     def result(self) -> Json:
         """`float` and `export` hold each one's own figures, and `comparison` those of the pair."""
@@ -94,13 +112,21 @@ class Target(Section):
 
     ROLE: ClassVar[Role] = Role.TARGET
 
-    def check(self, site: Site) -> list[SectionError]:
-        """Every reason why this Target cannot score `site`. Notices go to the log."""
-        return []
+    def metrics(self) -> Sequence[Metric]:
+        """What a result may hold, most telling first."""
+        raise NotImplementedError
 
     def accumulator(self, site: Site) -> Accumulator:
         """Fresh totals, for a site that has passed `check`."""
         raise NotImplementedError
+
+    def other_tensors(self) -> Mapping[str, str]:
+        """What it reads beside the tensor in the section's name: each key, and the tensor that it names."""
+        return {}
+
+    def check(self, site: Site) -> list[SectionError]:
+        """Every reason why this Target cannot score `site`. Notices go to the log."""
+        return []
 
     def class_names(self, site: Site) -> tuple[str, ...]:
         """Names by output index, where the Target knows them."""
@@ -110,13 +136,23 @@ class Target(Section):
         """Whether results hold the `accuracy_drop` that MaxAccuracyDrop bounds."""
         return False
 
+    def symptoms(self, result: Json) -> list[str] | None:
+        """A floor of its own: each way in which `result` is too poor to pass where no budget is set.
+
+        It stands in for the usual floor on the Target's tensors. None leaves them to that.
+        """
+        return None
+
     def budgets(self) -> Mapping[str, float]:
         """The budgets set in this section, by key."""
-        return {}
+        keys = (key for each in self.metrics() for key in (each.budget, each.drop_budget) if key)
+        return {key: limit for key in keys if (limit := getattr(self, to_snake(key))) is not None}
 
     def verdicts(self, site: Site, result: Json) -> list[Verdict]:
         """How `result` stands against `budgets`."""
-        return []
+        judges = {each.budget: each.verdict for each in self.metrics()}
+        judges |= {each.drop_budget: each.drop_verdict for each in self.metrics()}
+        return [judges[key](site.section, limit, result) for key, limit in self.budgets().items()]
 
 
 @dataclass(frozen=True)
@@ -125,7 +161,3 @@ class Bound:
 
     target: Target
     site: Site
-
-
-def given(**budgets: float | None) -> dict[str, float]:
-    return {key: limit for key, limit in budgets.items() if limit is not None}

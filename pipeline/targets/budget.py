@@ -52,7 +52,13 @@ def near_ideal(key: str, subject: str, limit: float, value: float | None, ideal:
     return Verdict(key, subject, limit, value, unit, margin)
 
 
-def accuracy_drop(subject: str, limit: float, drop: float | None, standard_error: float) -> Verdict:
+def beyond(key: str, subject: str, limit: float, value: float | None, sign: int, unit: str) -> Verdict:
+    """For a figure with no natural zero or ideal. A unit of margin is 1 dB, or else a tenth of the limit."""
+    step = 1 if unit == "dB" else abs(limit) / 10 or 1
+    return Verdict(key, subject, limit, value, unit, -AMPLE if value is None else sign * (value - limit) / step)
+
+
+def noisy_drop(key: str, subject: str, limit: float, drop: float | None, standard_error: float, unit: str) -> Verdict:
     """A unit of margin is one standard error: samples that flip either way show how far a new set may differ."""
     if drop is None:
         margin = -AMPLE
@@ -60,7 +66,7 @@ def accuracy_drop(subject: str, limit: float, drop: float | None, standard_error
         margin = AMPLE if drop <= limit + _ROUNDING else -AMPLE
     else:
         margin = (limit + _ROUNDING - drop) / standard_error
-    return Verdict("MaxAccuracyDrop", subject, limit, drop, "points less than float", margin)
+    return Verdict(key, subject, limit, drop, unit, margin)
 
 
 def _halvings(allowed: float, observed: float) -> float:

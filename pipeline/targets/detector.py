@@ -1,7 +1,7 @@
 """The Target of a detector that decides frame by frame, such as one of voice activity."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -10,11 +10,12 @@ from pydantic import Field
 
 from pipeline.recipe.sections.registry import section
 from pipeline.recipe.spec import Array
+from pipeline.runtime.base import Tensors
 from pipeline.support.errors import ModelError
-from pipeline.targets.base import Accumulator, Item, Json, Site, given
-from pipeline.targets.budget import Verdict, at_most, near_ideal
+from pipeline.targets.base import Accumulator, Item, Json, Site
 from pipeline.targets.measures.roc import Roc
 from pipeline.targets.measures.statistics import Ratio, percent
+from pipeline.targets.metric import ACCURACY_DROP, AGREEMENT, Metric
 from pipeline.targets.timeline import Timeline
 
 
@@ -30,24 +31,20 @@ class Detector(Timeline):
     max_auc_drop: Annotated[float, Field(ge=0, le=1)] | None = None
     """A budget: the most AUC that may be lost, on its scale of 0 to 1."""
 
+    def metrics(self) -> Sequence[Metric]:
+        return (
+            Metric("accuracy", "frame accuracy", "%", 2, "higher"),
+            Metric("auc", "AUC", "", 4, "higher", drop_budget="MaxAucDrop"),
+            Metric("active", "active frames", "%", 1),
+            ACCURACY_DROP,
+            AGREEMENT,
+        )
+
     def accumulator(self, site: Site) -> Accumulator:
         return _DetectorAccumulator(self, site)
 
     def measures_accuracy(self, site: Site) -> bool:
         return self.has_truth
-
-    def budgets(self) -> Mapping[str, float]:
-        return given(MinAgreement=self.min_agreement, MaxAucDrop=self.max_auc_drop)
-
-    def verdicts(self, site: Site, result: Json) -> list[Verdict]:
-        verdicts, measured = [], result["comparison"]
-        if self.min_agreement is not None:
-            agreement = measured["agreement"]
-            verdicts.append(near_ideal("MinAgreement", site.section, self.min_agreement, agreement, 100, "%"))
-        if self.max_auc_drop is not None:
-            drop = measured["auc_drop"]
-            verdicts.append(at_most("MaxAucDrop", site.section, self.max_auc_drop, drop, "less than float"))
-        return verdicts
 
 
 @dataclass
@@ -73,8 +70,8 @@ class _DetectorAccumulator:
         self._agreement = Ratio()
         self._drop_variance = 0
 
-    def add(self, item: Item, expected: Array, actual: Array) -> None:
-        before, after = (self._target.scores(self._site, tensor) for tensor in (expected, actual))
+    def add(self, item: Item, expected: Tensors, actual: Tensors) -> None:
+        before, after = (self._target.scores(self._site, each[self._site.tensor]) for each in (expected, actual))
         if before.size != after.size:
             raise ModelError(f"for {item.name}, the export gives {after.size} scores and float {before.size}")
         was, now = before > self._target.threshold, after > self._target.threshold

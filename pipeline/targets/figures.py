@@ -6,24 +6,7 @@ import numpy as np
 
 from pipeline.recipe.spec import Array
 from pipeline.targets.base import Json
-
-_FIGURES = {  # key: label, unit, decimals
-    "top1": ("top-1", "%", 1),
-    "top_n": ("top-{n}", "%", 1),
-    "macro_f1": ("macro F1", "%", 1),
-    "accuracy": ("frame accuracy", "%", 2),
-    "auc": ("AUC", "", 4),
-    "active": ("active frames", "%", 1),
-    "miss_rate": ("misses", "%", 1),
-    "false_accepts_per_hour": ("false accepts", "/h", 2),
-    "snr_db": ("SNR", "dB", 1),
-    "si_sdr_db": ("SI-SDR", "dB", 1),
-    "cosine": ("cosine", "", 5),
-    "max_error": ("largest error", "", 5),
-    "accuracy_drop": ("accuracy drop", "points", 2),
-    "agreement": ("agreement", "%", 2),
-    "sqnr_db": ("SQNR", "dB", 1),
-}
+from pipeline.targets.metric import Metric
 
 
 @dataclass(frozen=True)
@@ -42,15 +25,20 @@ class Figure:
         return "" if value is None else f"{value:.{self.decimals}f}"
 
 
+def declared(result: Json) -> list[Metric]:
+    """The metrics that a Target's result describes itself with. Those of the first release hold none."""
+    return [Metric(**each) for each in result.get("metrics", ())]
+
+
 def figures(result: Json) -> list[Figure]:
     """What was measured for one Target, most telling first."""
     before, after = result["float"], result["comparison"] | result["export"]
     rows = []
-    for key, (label, unit, decimals) in _FIGURES.items():
-        values = before.get(key), after.get(key)
-        if values != (None, None) and not (key == "top_n" and result["n"] == 1):
-            intervals = before.get(f"{key}_ci"), after.get(f"{key}_ci")
-            rows.append(Figure(key, label.format(n=result.get("n")), unit, decimals, *values, *intervals))
+    for metric in declared(result):
+        values = before.get(metric.key), after.get(metric.key)
+        if values != (None, None):
+            intervals = before.get(f"{metric.key}_ci"), after.get(f"{metric.key}_ci")
+            rows.append(Figure(metric.key, metric.label, metric.unit, metric.decimals, *values, *intervals))
     return rows
 
 
@@ -63,7 +51,6 @@ def confusion_matrix(result: Json, side: str) -> Array:
     return matrix
 
 
-def without_audio(scores: Json) -> Json:
-    """A Scorer's result less the clips that only a page can play."""
-    targets = {name: {k: v for k, v in result.items() if k != "audio"} for name, result in scores["targets"].items()}
-    return scores | {"targets": targets}
+def without_media(result: Json) -> Json:
+    """A Target's result less the clips and pictures, which only a page can show."""
+    return {key: each for key, each in result.items() if key not in ("audio", "pictures")}

@@ -1,7 +1,7 @@
 """The Target of a keyword spotter that listens to long recordings."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, TypeAlias
 
@@ -10,21 +10,21 @@ from pydantic import Field, PositiveInt
 
 from pipeline.recipe.sections.registry import section
 from pipeline.recipe.spec import Array
+from pipeline.runtime.base import Tensors
 from pipeline.support.errors import SectionError
-from pipeline.targets.base import Accumulator, Item, Json, Site, given
-from pipeline.targets.budget import Verdict, at_most
+from pipeline.targets.base import Accumulator, Item, Json, Site
 from pipeline.targets.measures.statistics import percent, poisson, wilson
+from pipeline.targets.metric import Metric
 from pipeline.targets.timeline import Timeline
 from pipeline.targets.truth.annotations import Event
 
 _Amount: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
-_BUDGETS = {  # key: where its figure is, and the unit
-    "MaxMissRate": ("export", "miss_rate", "%"),
-    "MaxFalseAcceptsPerHour": ("export", "false_accepts_per_hour", "an hour"),
-    "MaxMissRise": ("comparison", "miss_rise", "points more than float"),
-    "MaxFalseAcceptRise": ("comparison", "false_accept_rise", "an hour more than float"),
-}
+_MISSES = Metric("miss_rate", "misses", "%", 1, "lower", "MaxMissRate", "MaxMissRise", "miss_rise")
+_FALSE_ACCEPTS = Metric(
+    "false_accepts_per_hour", "false accepts", "/h", 2, "lower",
+    "MaxFalseAcceptsPerHour", "MaxFalseAcceptRise", "false_accept_rise",
+)  # fmt: skip
 
 
 @section("TargetKeyword")
@@ -57,20 +57,11 @@ class Keyword(Timeline):
         fix = "set Annotations to a folder of event times, or Positive to the labels of the keyword's recordings"
         return [*super().check(site), SectionError("", "nothing says when the keyword is spoken", fix=fix)]
 
+    def metrics(self) -> Sequence[Metric]:
+        return _MISSES, _FALSE_ACCEPTS
+
     def accumulator(self, site: Site) -> Accumulator:
         return _KeywordAccumulator(self, site)
-
-    def budgets(self) -> Mapping[str, float]:
-        return given(
-            MaxMissRate=self.max_miss_rate,
-            MaxFalseAcceptsPerHour=self.max_false_accepts_per_hour,
-            MaxMissRise=self.max_miss_rise,
-            MaxFalseAcceptRise=self.max_false_accept_rise,
-        )
-
-    def verdicts(self, site: Site, result: Json) -> list[Verdict]:
-        limits = ((key, limit, *_BUDGETS[key]) for key, limit in self.budgets().items())
-        return [at_most(key, site.section, limit, result[side][name], unit) for key, limit, side, name, unit in limits]
 
     def _needs_clock(self) -> bool:
         return True
@@ -92,8 +83,8 @@ class _KeywordAccumulator:
         self._events = 0
         self._hours = 0.0
 
-    def add(self, item: Item, expected: Array, actual: Array) -> None:
-        before, after = (self._target.scores(self._site, tensor) for tensor in (expected, actual))
+    def add(self, item: Item, expected: Tensors, actual: Tensors) -> None:
+        before, after = (self._target.scores(self._site, each[self._site.tensor]) for each in (expected, actual))
         events = self._target.events(self._site, item, before.size)
         self._events += len(events)
         self._hours += before.size * (self._target.period(self._site) or 0) / 3600
@@ -102,10 +93,8 @@ class _KeywordAccumulator:
 
     def result(self) -> Json:
         before, after = self._figures(self._float), self._figures(self._export)
-        rises = {"miss_rise": "miss_rate", "false_accept_rise": "false_accepts_per_hour"}
-        comparison = {rise: None if after[key] is None else after[key] - before[key] for rise, key in rises.items()}
         summary = {"events": self._events, "hours": self._hours, "threshold": self._target.threshold}
-        return summary | {"float": before, "export": after, "comparison": comparison}
+        return summary | {"float": before, "export": after}
 
     def _count(self, side: _Side, scores: Array, events: Sequence[Event]) -> None:
         if not scores.size:

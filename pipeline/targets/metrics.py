@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from pipeline.model.parts import Part
 from pipeline.runtime.base import Tensors
 from pipeline.support.errors import SectionError
+from pipeline.support.formats import plain
 from pipeline.targets.base import Bound, Item, Json
-from pipeline.targets.budget import Verdict, accuracy_drop, at_least_db
-from pipeline.targets.floor import worst_part
+from pipeline.targets.budget import Verdict, at_least_db, noisy_drop
+from pipeline.targets.floor import symptoms, worst_part
 from pipeline.targets.measures.fidelity import Fidelity
+from pipeline.targets.metric import SQNR, Metric
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,10 @@ class Metrics:
         """Those of a Scorer's results that no budget speaks for, and that the floor therefore holds for."""
         accuracy = self.max_accuracy_drop is not None
         guarded = {
-            each.site.tensor
+            tensor
             for each in self.targets
             if each.target.budgets() or (accuracy and each.target.measures_accuracy(each.site))
+            for tensor in each.site.tensors
         }
         if self.min_sqnr is not None or not guarded.issubset(self.outputs):  # An inner tensor may lead anywhere.
             return {"outputs": {}, "targets": {}}
@@ -44,6 +47,20 @@ class Metrics:
             "outputs": {name: each for name, each in scores["outputs"].items() if name not in guarded},
             "targets": {name: each for name, each in scores["targets"].items() if each["tensor"] not in guarded},
         }
+
+    def symptoms(self, scores: Json) -> list[str]:
+        """Each way in which a Scorer's result is under the floor."""
+        found: list[str] = []
+        left = self.unguarded(scores)
+        for each in self.targets:
+            section = each.site.section
+            if section in left["targets"] and (own := each.target.symptoms(left["targets"][section])) is not None:
+                found += [f"[{section}] {symptom}" for symptom in own]
+                del left["targets"][section]
+                left["outputs"] = {
+                    name: kept for name, kept in left["outputs"].items() if name not in each.site.tensors
+                }
+        return [*symptoms(left), *found]
 
     def check(self) -> list[SectionError]:
         """Budgets of `[quantization]` that nothing would measure. Each Target must have passed its own check."""
@@ -86,7 +103,11 @@ class Metrics:
         if self.max_accuracy_drop is None or not bound.target.measures_accuracy(bound.site):
             return []
         drop, error = comparison.get("accuracy_drop"), comparison.get("accuracy_drop_error") or 0
-        return [accuracy_drop(bound.site.section, self.max_accuracy_drop, drop, error)]
+        return [
+            noisy_drop(
+                "MaxAccuracyDrop", bound.site.section, self.max_accuracy_drop, drop, error, "points less than float"
+            )
+        ]
 
     def _unmeasured(self, bound: Bound) -> list[Verdict]:
         """For a Target on an inner tensor that the export does not give. Only a budget left untested is a miss."""
@@ -101,7 +122,7 @@ class Scorer:
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
-        tensors = [*metrics.outputs, *(each.site.tensor for each in metrics.targets)]
+        tensors = [*metrics.outputs, *(name for each in metrics.targets for name in each.site.tensors)]
         self._fidelity = {name: Fidelity(metrics.parts_of(name)) for name in tensors}
         self._accumulators = [(each, each.target.accumulator(each.site)) for each in metrics.targets]
         self._seen: set[str] = set()
@@ -115,19 +136,34 @@ class Scorer:
         for name in present:
             self._fidelity[name].add(expected[name], actual[name])
         for bound, accumulator in self._accumulators:
-            if bound.site.tensor in present:
-                accumulator.add(item, expected[bound.site.tensor], actual[bound.site.tensor])
+            if present.issuperset(names := bound.site.tensors):
+                accumulator.add(item, *({name: side[name] for name in names} for side in (expected, actual)))
 
     def result(self) -> Json:
-        targets = {}
-        for bound, accumulator in self._accumulators:
-            tensor = bound.site.tensor
-            if tensor in self._seen:
-                result, fidelity = accumulator.result(), self._fidelity[tensor].result()
-                result["comparison"] |= {key: fidelity[key] for key in ("sqnr_db", "sqnr_db_ci")}
-                targets[bound.site.section] = {"type": bound.target.TYPE or "TargetScore", "tensor": tensor, **result}
+        targets = {
+            bound.site.section: self._completed(bound, accumulator.result())
+            for bound, accumulator in self._accumulators
+            if self._seen.issuperset(bound.site.tensors)
+        }
         outputs = {name: self._fidelity[name].result() for name in self._metrics.outputs if name in self._seen}
         return {"samples": self._samples, "outputs": outputs, "targets": targets}
+
+    def _completed(self, bound: Bound, measured: Json) -> Json:
+        """With the drops, the SQNR, and the declarations by which a reader that lacks the Target can show it."""
+        result: Json = {"float": {}, "export": {}, "comparison": {}} | plain(measured)
+        metrics, fidelity = bound.target.metrics(), self._fidelity[bound.site.tensor].result()
+        for each in metrics:
+            if each.drop_budget:
+                result["comparison"].setdefault(each.drop, each.drop_between(result["float"], result["export"]))
+        for key in ("sqnr_db", "sqnr_db_ci"):
+            result["comparison"].setdefault(key, fidelity[key])
+        head = {"type": bound.target.TYPE or "TargetScore", "tensor": bound.site.tensor}
+        return head | {"metrics": [_declaration(each) for each in (*metrics, SQNR)]} | result
+
+
+def _declaration(metric: Metric) -> Json:
+    unset = asdict(Metric("", ""))
+    return {key: value for key, value in asdict(metric).items() if value != unset[key] or key == "label"}
 
 
 def _numeric(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -13,9 +13,9 @@ from pydantic import Field, PositiveInt
 from pipeline.recipe.sections.registry import section
 from pipeline.recipe.spec import Array
 from pipeline.support.errors import SectionError, SizeError, did_you_mean
-from pipeline.targets.base import Accumulator, Json, Site, Target, given
-from pipeline.targets.budget import Verdict, near_ideal
+from pipeline.targets.base import Accumulator, Site, Target
 from pipeline.targets.measures.classification import ClassAccumulator
+from pipeline.targets.metric import ACCURACY_DROP, AGREEMENT, Metric
 from pipeline.targets.truth.mapping import IGNORED, LabelMap, listing, plain, read_mapping
 
 _log = logging.getLogger(__name__)
@@ -81,6 +81,11 @@ class Score(Target):
             _log.warning("[%s] %s", site.section, notice)
         return errors
 
+    def metrics(self) -> Sequence[Metric]:
+        top_n = [Metric("top_n", f"top-{self.top_n}", "%", 1, "higher", compared=False)] * (self.top_n > 1)
+        top1, f1 = Metric("top1", "top-1", "%", 1, "higher"), Metric("macro_f1", "macro F1", "%", 1, "higher")
+        return top1, *top_n, f1, ACCURACY_DROP, AGREEMENT
+
     def accumulator(self, site: Site) -> Accumulator:
         def scores(tensor: Array) -> Array:
             sample = (_POOL[self.pooling](tensor) if site.framing else tensor).astype(np.float64)
@@ -106,13 +111,6 @@ class Score(Target):
 
     def measures_accuracy(self, site: Site) -> bool:
         return not _is_map(site) and any(index != IGNORED for index in self._mapping(site).outputs.values())
-
-    def budgets(self) -> Mapping[str, float]:
-        return given(MinAgreement=self.min_agreement)
-
-    def verdicts(self, site: Site, result: Json) -> list[Verdict]:
-        agreement = result["comparison"]["agreement"]
-        return [near_ideal(key, site.section, limit, agreement, 100, "%") for key, limit in self.budgets().items()]
 
     def _mapping(self, site: Site) -> LabelMap:
         if self.labels_mapping:

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -12,11 +12,12 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from pipeline.recipe.sections.registry import section
 from pipeline.recipe.spec import Array, format_shape
+from pipeline.runtime.base import Tensors
 from pipeline.support.errors import DataError, ModelError, SectionError
-from pipeline.targets.base import Accumulator, Item, Json, Site, Target, given
-from pipeline.targets.budget import Verdict, at_least_db, at_most, near_ideal
+from pipeline.targets.base import Accumulator, Item, Json, Site, Target
 from pipeline.targets.measures.fidelity import Fidelity, inner
 from pipeline.targets.measures.statistics import Mean, decibels
+from pipeline.targets.metric import Metric
 from pipeline.targets.truth.paired import PairedFiles, window_seconds
 
 _Number: TypeAlias = Annotated[float, Field(allow_inf_nan=False)]
@@ -60,30 +61,16 @@ class Signal(Target):
         fix = "set Reference to the folder of wanted outputs, or remove this key"
         return [SectionError(key, f"{key} needs references to compare with", fix=fix) for key in needy]
 
-    def accumulator(self, site: Site) -> Accumulator:
-        return _SignalAccumulator(self, site)
-
-    def budgets(self) -> Mapping[str, float]:
-        return given(
-            MinSnr=self.min_snr,
-            MinSiSdr=self.min_si_sdr,
-            MinCosine=self.min_cosine,
-            MaxError=self.max_error,
-            MaxSnrDrop=self.max_snr_drop,
-            MaxSiSdrDrop=self.max_si_sdr_drop,
+    def metrics(self) -> Sequence[Metric]:
+        return (
+            Metric("snr_db", "SNR", "dB", 1, "higher", "MinSnr", "MaxSnrDrop", "snr_drop", compared=False),
+            Metric("si_sdr_db", "SI-SDR", "dB", 1, "higher", "MinSiSdr", "MaxSiSdrDrop", "si_sdr_drop"),
+            Metric("cosine", "cosine", "", 5, "higher", "MinCosine", ideal=1, compared=False),
+            Metric("max_error", "largest error", "", 5, "lower", "MaxError", compared=False),
         )
 
-    def verdicts(self, site: Site, result: Json) -> list[Verdict]:
-        name, got, lost = site.section, result["export"], result["comparison"]
-        judges = {
-            "MinSnr": lambda key, limit: at_least_db(key, name, limit, got["snr_db"]),
-            "MinSiSdr": lambda key, limit: at_least_db(key, name, limit, got["si_sdr_db"]),
-            "MinCosine": lambda key, limit: near_ideal(key, name, limit, got["cosine"], 1),
-            "MaxError": lambda key, limit: at_most(key, name, limit, got["max_error"]),
-            "MaxSnrDrop": lambda key, limit: at_most(key, name, limit, lost["snr_drop"], "dB less than float"),
-            "MaxSiSdrDrop": lambda key, limit: at_most(key, name, limit, lost["si_sdr_drop"], "dB less than float"),
-        }
-        return [judges[key](key, limit) for key, limit in self.budgets().items()]
+    def accumulator(self, site: Site) -> Accumulator:
+        return _SignalAccumulator(self, site)
 
 
 class _Quality:
@@ -126,7 +113,10 @@ class _SignalAccumulator:
         self._float, self._export = _Quality(), _Quality()
         self._audio: list[Json] = []
 
-    def add(self, item: Item, expected: Array, actual: Array) -> None:
+    def add(self, item: Item, expected: Tensors, actual: Tensors) -> None:
+        self._add(item, expected[self._site.tensor], actual[self._site.tensor])
+
+    def _add(self, item: Item, expected: Array, actual: Array) -> None:
         if expected.size != actual.size:
             raise ModelError(f"for {item.name}, the export gives {actual.size} values and float {expected.size}")
         signals = {"float": expected, "export": actual.reshape(expected.shape)}
@@ -142,10 +132,8 @@ class _SignalAccumulator:
 
     def result(self) -> Json:
         before, after = self._float.result(), self._export.result()
-        pairs = {f"{name}_drop": (before[f"{name}_db"], after[f"{name}_db"]) for name in ("snr", "si_sdr")}
-        comparison = {key: None if None in pair else pair[0] - pair[1] for key, pair in pairs.items()}
         against = "reference" if self._target.reference else "float"
-        return {"against": against, "float": before, "export": after, "comparison": comparison, "audio": self._audio}
+        return {"against": against, "float": before, "export": after, "audio": self._audio}
 
     def _rate(self, tensor: Array) -> int | None:
         site = self._site

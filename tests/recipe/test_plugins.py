@@ -1,3 +1,4 @@
+import json
 import re
 import sys
 
@@ -9,9 +10,10 @@ from pipeline.recipe import plugins
 from pipeline.recipe.catalog import load_catalog
 from pipeline.recipe.sections import registry
 from tests.conftest import ROOT
-from tests.recipes import DATA, RECIPE, desk_fixture  # noqa: F401
+from tests.recipes import CELL, DATA, RECIPE, WEIGHTS, desk_fixture, parse_model  # noqa: F401
 
-TRANSFORMATION, DATABASE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text("utf-8"), re.DOTALL)
+GUIDE = (ROOT / "docs/plugins.md").read_text("utf-8")
+TRANSFORMATION, DATABASE, TARGET = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
 _RESCALE = "Type=RescaleTransformation\nWidth=8\nHeight=1"
 
 
@@ -53,6 +55,49 @@ def test_the_manuals_database_works_from_an_installed_package(desk, monkeypatch)
     assert outcome.status == 0
     assert re.search(r"2 +up +0 +2 +2 +4", outcome.out)
     assert "the installed plug-in broken cannot be loaded" in outcome.err
+
+
+@pytest.fixture
+def angles(desk):
+    graph = """angle (float[N,1,8] wave) => (float[N,3] sine, float[N,3] cosine) {
+        flat = Flatten(wave)
+        sine = MatMul(flat, a)
+        cosine = MatMul(flat, b)
+    }"""
+    desk.save(parse_model(graph, a=WEIGHTS, b=WEIGHTS[::-1]))
+    desk.write(TARGET, "mine.py")
+    desk.write(f"{DATA}{CELL}[sine.Target]\nType=TargetAngle\nCosine=cosine\n[export.onnx]\nType=ONNX\n")
+    return lambda command, *flags: desk.quantini(command, "r.ini", "--plugin", "mine.py", *flags)
+
+
+def test_the_manuals_target_reads_two_tensors_and_its_budget_changes_the_plan(desk, angles):
+    wrong = angles("check", "--set", "sine.Target.Cosine=cosin")
+    assert wrong.status == 2 and "did you mean cosine?" in wrong.err
+
+    free, bound = angles("run", "--out", "a"), angles("run", "--out", "b", "--set", "sine.Target.MaxAngleError=0.02")
+
+    assert (free.status, bound.status) == (0, 0), bound.out + bound.err
+    assert re.search(r"angle error +\d\.\d\d degrees", free.out)
+    results = [json.loads((desk.folder / name / "metrics.json").read_text()) for name in "ab"]
+    errors = [each["exports"]["onnx"]["targets"]["sine.Target"]["comparison"]["angle_error"] for each in results]
+    assert errors[0] > 0.02 > errors[1] and results[1]["quantization"]["lifts"]
+    assert "angle error" in (desk.folder / "a/report.html").read_text("utf-8")
+    # The plug-in is not loaded for this.
+    worse, better = (
+        desk.quantini("compare", "b", "a", "--out", "c"),
+        desk.quantini("compare", "a", "b", "--slowdown", 1e6),
+    )
+    assert worse.status == 1 and "angle error rose by" in worse.out and "angle error rose" not in better.out
+    assert "angle_error_a" in (desk.folder / "c/comparison.csv").read_text()
+
+
+def test_a_sweep_tabulates_a_metric_that_only_a_plugin_knows(desk, angles):
+    outcome = angles("sweep", "--vary", "calibration.Samples=2,6", "--out", "s", "--jobs", 1)
+
+    assert outcome.status == 0 and "angle error" in outcome.out
+    assert "onnx.angle_error" in (desk.folder / "s/results.csv").read_text()
+    assert "angle error against size" in (desk.folder / "s/results.html").read_text("utf-8")
+    assert desk.quantini("compare", "s", "s/results.csv").status == 0
 
 
 def test_an_edited_plugin_is_loaded_again_under_a_new_fingerprint(desk):

@@ -17,6 +17,7 @@ class Item:
     label: int = -1
     path: Path | None = None
     window: tuple[int, int] | None = None
+    truth: object = None
 
 
 def site(shape, **known):

@@ -12,7 +12,7 @@ from pipeline.quant.request import Findings
 from pipeline.recipe.spec import Array
 from pipeline.runtime.latency import Latency
 from pipeline.support.formats import Format, from_json, to_json
-from pipeline.targets.figures import without_audio
+from pipeline.targets.figures import without_media
 
 METRICS = Format("metrics.json", 1)
 FLOAT = "float"
@@ -57,7 +57,7 @@ class Scores:
     targets: Mapping[str, Json] = field(default_factory=dict)
     """By Target section: `float`, `export` and `comparison`, which `targets.figures` turns into rows.
 
-    For the float model, its own figures alone.
+    For the float model, its own figures alone, and their `metrics`.
     """
 
 
@@ -148,9 +148,9 @@ def read_result(folder: Path) -> RunResult:
 
 
 def without_clips(result: RunResult) -> RunResult:
-    """The result less the audio that only a page can play."""
+    """The result less the audio and pictures that only a page can show."""
     exports = {
-        name: replace(each, targets=without_audio({"targets": each.targets})["targets"])
+        name: replace(each, targets={key: without_media(dict(found)) for key, found in each.targets.items()})
         for name, each in result.exports.items()
     }
     return replace(result, exports=exports)

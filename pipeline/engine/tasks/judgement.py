@@ -6,7 +6,6 @@ from pipeline.engine.outputs.result import Budget
 from pipeline.qgraph.backend import Backend, Compute
 from pipeline.targets.base import Json
 from pipeline.targets.budget import Verdict
-from pipeline.targets.floor import symptoms
 from pipeline.targets.measures.classification import misordered
 from pipeline.targets.truth.mapping import listing
 
@@ -45,9 +44,8 @@ def out_of_reach(restrictions: Mapping[str, Backend], pinned: Sequence[str]) -> 
     )
 
 
-def under_the_floor(export: str, scores: Json, worst_layers: Sequence[str]) -> list[str]:
+def under_the_floor(export: str, found: Sequence[str], worst_layers: Sequence[str]) -> list[str]:
     """A failure if the export is far from the float model."""
-    found = list(symptoms(scores))
     if not found:
         return []
     lines = [f"POOR ACCURACY in export {export}: {'; '.join(found)}"]

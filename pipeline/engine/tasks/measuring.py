@@ -54,7 +54,7 @@ def judge(
     if metrics.has_budget and not scores:
         failures.append("the budgets cannot be checked: nothing here can run any of the exports")
     for name, result in scores.items():
-        failures += under_the_floor(name, metrics.unguarded(result), plans[name].findings.worst_layers)
+        failures += under_the_floor(name, metrics.symptoms(result), plans[name].findings.worst_layers)
     # Wrong labels fail the run where something rests on them. A mapping is the user's own word.
     unmapped = [each.site.section for each in metrics.targets if not getattr(each.target, "labels_mapping", None)]
     results = {name: each for result in scores.values() for name, each in result["targets"].items() if name in unmapped}
@@ -157,7 +157,8 @@ def gather_result(
             if export.precision == "int8" and export.planned is not first
             else None,
         )
-    targets = {name: each["float"] for result in scores.values() for name, each in result["targets"].items()}
+    found = {name: each for result in scores.values() for name, each in result["targets"].items()}
+    targets = {name: each["float"] | {"metrics": each["metrics"]} for name, each in found.items()}
     return RunResult(
         recipe=recipe,
         data=data,

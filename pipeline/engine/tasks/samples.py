@@ -100,6 +100,7 @@ class SampleSet(_TensorSequence):
             f"the {self.split} samples": " ".join(self.fingerprints),
             f"the {self.split} names or labels": ascii([(item.name, item.label) for item in self.items]),
             f"the {self.split} groups": ascii(self._groups),
+            f"the {self.split} truth": [(item.name, item.truth) for item in self.items if item.truth is not None],
         }
 
     def content_of(self, batch: range) -> object:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline.compare.comparison import Change, Comparison, Group, Thresholds
-from pipeline.compare.scores import SCORES
 from pipeline.report.html.charts import WIDE
 from pipeline.report.html.page import MISSING, Cell, duration, fill, number, shorten
 from pipeline.report.html.svg import Axis, Plot, linear_axis
-from pipeline.report.html.sweep import SPELLINGS
+from pipeline.report.html.sweep import spelling
 
 _MOST_BARS = 40
 
@@ -21,18 +20,21 @@ class _Figure:
     sign: int = 1
 
 
-def _score(key: str) -> _Figure:
-    score = SCORES[key]
-    return _Figure(score.label, lambda group: group.scores.get(key), SPELLINGS[score.unit], score.sign)
+def _scores(groups: Sequence[Group]) -> list[_Figure]:
+    changes = {key: change for group in groups for key, change in group.scores.items()}
+    return [_score(key, change) for key, change in changes.items()]
+
+
+def _score(key: str, like: Change) -> _Figure:
+    return _Figure(like.label, lambda group: group.scores.get(key), spelling(like.unit, like.decimals), like.sign)
 
 
 _TIME = _Figure("latency", lambda group: group.latency, duration)
-_FIGURES = (*map(_score, SCORES), _TIME)
 
 
 def compare_page(comparison: Comparison) -> str:
     models = comparison.models
-    scores = [figure for figure in _FIGURES if figure is not _TIME]
+    scores = _scores(comparison.groups)
     classes = {name: [each for each in models if each.size_class == name] for name in ("small", "medium", "large", "")}
     return fill(
         "compare.html",
@@ -68,7 +70,7 @@ def lists_of(comparison: Comparison) -> dict[str, Sequence[str]]:
 
 
 def comparison_table(groups: Sequence[Group], *, each_model: bool) -> tuple[list[str], list[list[Cell]]]:
-    figures = [figure for figure in _FIGURES if any(map(figure.read, groups))]
+    figures = [figure for figure in (*_scores(groups), _TIME) if any(map(figure.read, groups))]
     headers = ["model", "class"] if each_model else ["", ">models"]
     for figure in figures:
         headers += [f">{figure.title} A", ">B", ">B / A (95% interval)" if figure is _TIME else ">change"]
@@ -88,7 +90,7 @@ def _cells(figure: _Figure, change: Change) -> list[Cell]:
         text, better, worse = f"{value:.2f} ({low:.2f} to {high:.2f})", high < 1, low > 1
     else:
         gains = figure.sign * low, figure.sign * high
-        text, better, worse = number(value, 2, "+"), min(gains) > 0, max(gains) < 0
+        text, better, worse = number(value, max(change.decimals, 2), "+"), min(gains) > 0, max(gains) < 0
     sides = [Cell(figure.spell(each), "n", each) for each in (change.before, change.after)]
     return [*sides, Cell(text, "n toned good" if better else "n toned bad" if worse else "n", value)]
 

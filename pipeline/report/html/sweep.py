@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from functools import partial
 
-from pipeline.compare.scores import AN_HOUR, DECIBELS, POINTS, SCORES
+from pipeline.compare.scores import AN_HOUR, DECIBELS, POINTS, SCORES, scores_in, value_of
 from pipeline.report.html.page import MISSING, Cell, decibels, duration, fill, number, percent, size
 from pipeline.report.html.svg import Plot, linear_axis, positive_axis, series
 from pipeline.sweep.rows import Measurement, Row, Status, SweepResult
@@ -18,19 +18,22 @@ class _Column:
     title: str
     read: Callable[[Measurement], float | None]
     spell: Callable[[float | None], str]
+    sign: int = 1
 
 
-def _hourly(rate: float | None) -> str:
-    return MISSING if rate is None else f"{number(rate, 2)} /h"
+def spelling(unit: str, decimals: int) -> Callable[[float | None], str]:
+    """For the values of a score whose changes are in `unit`."""
+
+    def spell(value: float | None) -> str:
+        return MISSING if value is None else f"{number(value, decimals)} {'/h' if unit == AN_HOUR else unit}".strip()
+
+    return percent if unit == POINTS else decibels if unit == DECIBELS else spell
 
 
-SPELLINGS: dict[str, Callable[[float | None], str]] = {POINTS: percent, DECIBELS: decibels, AN_HOUR: _hourly}
-
-_SCORES = {key: _Column(score.label, attrgetter(key), SPELLINGS[score.unit]) for key, score in SCORES.items()}
-_QUALITIES = [_SCORES[key] for key in ("accuracy", "auc", "si_sdr_db", "sqnr_db")]
+_QUALITIES = ("accuracy", "auc", "si_sdr_db", "sqnr_db")
 _SIZE = _Column("size", lambda each: each.bytes, size)
 _LATENCY = _Column("latency", lambda each: each.latency.median_ms if each.latency else None, duration)
-_COLUMNS = (*_SCORES.values(), _SIZE, _Column("RAM", lambda each: each.ram_bytes, size), _LATENCY)
+_COSTS = (_SIZE, _Column("RAM", lambda each: each.ram_bytes, size), _LATENCY)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ class _Point:
 
 def sweep_page(result: SweepResult) -> str:
     headers, rows = sweep_table(result)
-    qualities = [column for column in _QUALITIES if _is_measured(column, result, result.exports)]
+    scores = _scores(result)
+    plotted = [*[key for key in scores if key not in SCORES][:1], *_QUALITIES]
+    qualities = [scores[key] for key in plotted if _is_measured(scores[key], result, result.exports)]
     plots = [_trade_off(result, quality, cost) for quality in qualities for cost in (_SIZE, _LATENCY)]
     timings = {each.latency for row in result.rows for each in row.exports.values() if each.latency}
     return fill(
@@ -58,8 +63,8 @@ def sweep_page(result: SweepResult) -> str:
 
 
 def sweep_table(result: SweepResult) -> tuple[list[str], list[list[Cell]]]:
-    exports = result.exports
-    columns = [(name, column) for name in exports for column in _COLUMNS if _is_measured(column, result, [name])]
+    exports, known = result.exports, (*_scores(result).values(), *_COSTS)
+    columns = [(name, column) for name in exports for column in known if _is_measured(column, result, [name])]
     titles = [f">{name} {column.title}" if len(exports) > 1 else f">{column.title}" for name, column in columns]
     reasons = ["reason"] if any(row.reason for row in result.rows) else []
 
@@ -75,6 +80,14 @@ def sweep_table(result: SweepResult) -> tuple[list[str], list[list[Cell]]]:
     return [*result.names, "status", *titles, *reasons], [list(cells(row)) for row in result.rows]
 
 
+def _scores(result: SweepResult) -> dict[str, _Column]:
+    scores = scores_in(each for row in result.rows for each in row.exports.values())
+    return {
+        key: _Column(score.label, partial(value_of, key), spelling(score.unit, score.decimals), score.sign)
+        for key, score in scores.items()
+    }
+
+
 def _is_measured(column: _Column, result: SweepResult, exports: Sequence[str]) -> bool:
     measured = (row.exports[name] for row in result.rows for name in exports if name in row.exports)
     return any(column.read(each) is not None for each in measured)
@@ -88,8 +101,8 @@ def _trade_off(result: SweepResult, quality: _Column, cost: _Column) -> Plot | N
     y_axis = linear_axis([each.quality for each in points], quality.title, quality.spell)
     plot = Plot(f"{quality.title} against {cost.title}", x_axis, y_axis)
     front: list[_Point] = []
-    for point in sorted(points, key=lambda each: (each.cost, -each.quality)):
-        if not front or point.quality > front[-1].quality:
+    for point in sorted(points, key=lambda each: (each.cost, -quality.sign * each.quality)):
+        if not front or quality.sign * (point.quality - front[-1].quality) > 0:
             front.append(point)
     plot.line([plot.at(each.cost, each.quality) for each in front], "limit")
     for point in points:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pipeline.recipe.spec import Array
+from pipeline.runtime.base import Tensors
 from pipeline.support.errors import ModelError
 from pipeline.targets.base import Item, Json
 from pipeline.targets.measures.statistics import Ratio, paired_drop, percent, wilson
@@ -70,8 +71,8 @@ class ClassAccumulator:
         self._classes = len(names)
         self._changed: list[Json] = []
 
-    def add(self, item: Item, expected: Array, actual: Array) -> None:
-        before, after = self._scores(expected), self._scores(actual)
+    def add(self, item: Item, expected: Tensors, actual: Tensors) -> None:
+        before, after = self._scores(expected[self._tensor]), self._scores(actual[self._tensor])
         was, now = self._predict(before), self._predict(after)
         self._classes = max(self._classes, len(before), 2)
         self._agreement.add(int((was == now).sum()) if was.shape == now.shape else 0, was.size)
