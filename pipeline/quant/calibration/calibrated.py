@@ -115,6 +115,15 @@ def with_encodings(calibrated: CalibratedModel) -> CalibratedModel:
     return replace(calibrated, encodings={group.name: calibrated.encoding(group, bits(group)) for group in groups})
 
 
+def with_ranges_from(calibrated: CalibratedModel, chunks: Chunks) -> CalibratedModel:
+    """As if calibration had seen only these samples. Ranges that were tuned at the output stay."""
+    plain = with_encodings(calibrated).encodings
+    tuned = {name: encoding for name, encoding in calibrated.encodings.items() if encoding != plain[name]}
+    histograms = group_histograms(Observer(calibrated.model, chunks, calibrated.request.cache), calibrated.placement)
+    fresh = with_encodings(replace(calibrated, histograms=histograms))
+    return replace(fresh, encodings={**fresh.encodings, **tuned})
+
+
 def calibrate(
     request: Request,
     source: onnx.ModelProto,

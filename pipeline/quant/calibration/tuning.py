@@ -33,6 +33,8 @@ _CLEAR_GAIN = 0.85
 _WORTH_SPLITTING = 0.2
 _AMPLE_DB = 45.0
 """Beyond this, more accuracy is worth no time."""
+_SCARCE_DB = 30.0
+"""Under this, accuracy is worth any time that a split input takes."""
 _SHARE_FOR_MULS = 0.02
 
 
@@ -101,7 +103,7 @@ def inputs_worth_splitting(calibrated: CalibratedModel, total: float, chunks: Ch
     own = {group.name: trials.of_encodings(group, [calibrated.encodings[group.name]])[0].total for group in groups}
     if total < 10 ** (-_AMPLE_DB / 10):
         return frozenset()
-    work = calibrated.strategy.work
+    work = calibrated.strategy.work if total < 10 ** (-_SCARCE_DB / 10) else {}
     doubled = {g.name: sum(work.get(node_key(n), 0) for n in g.members[0].consumers()) / chunks.cost for g in groups}
     return frozenset(name for name, error in own.items() if error > max(_WORTH_SPLITTING, doubled[name]) * total)
 

@@ -12,7 +12,7 @@ from pipeline.qgraph.backend import Form
 from pipeline.qgraph.encoding import Assignment
 from pipeline.qgraph.qdq import qdq_model
 from pipeline.quant.assemble import assemble
-from pipeline.quant.calibration.calibrated import CalibratedModel
+from pipeline.quant.calibration.calibrated import CalibratedModel, with_ranges_from
 from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.precision.promotions import Promotions
 from pipeline.quant.precision.sensitivity import Rounding, sensitivities
@@ -32,6 +32,8 @@ _FRAGILE_SHARE = 0.6
 _LARGEST_BONUS = 6.0
 """That a fit is expected to add to a margin."""
 _MOST_FITS = 3
+_WORTH_TRIMMING = 0.75
+"""A few 8-bit tensors among wide ones save little time, and alone bear the risk of louder data."""
 _MOST_PRUNED = 8
 _PRUNING_WORK = 2e10
 _NEAR_ENOUGH = 0.1  # Of the steps taken.
@@ -55,14 +57,16 @@ def mix_precisions(calibrated: CalibratedModel, fixed: Promotions, fitting: Chun
 
 
 def _meet_budgets(search: "_Search", evaluator: Evaluator) -> Mixed:
-    """Candidates are fitted without the held-back samples that judge them."""
+    """Candidates get their ranges and weights without the held-back samples that judge them."""
     every, seen = search.chunks, search.chunks.seen()
     search.judge = lambda model: evaluator.margin(model, every.unseen)
+    on_all, search.calibrated = search.calibrated, with_ranges_from(search.calibrated, seen)
     first = search.trial([], None)
     if first.margin < _COMFORTABLE and search.refits:
         first = search.trial([], seen)
     chosen = search.promote(first, _COMFORTABLE, 0.0, seen) if first.margin < _COMFORTABLE else first
-    if search.refits and not chosen.steps:  # The same export as without a budget, unless that would miss it.
+    if not chosen.steps:  # The same export as without a budget, unless that would miss it.
+        search.calibrated = on_all
         whole = search.trial([], every)
         chosen = whole if whole.margin >= 0 or chosen.margin < 0 else chosen
     return Mixed(chosen.assignment, chosen.steps, search.errors, "to meet the budgets", chosen.margin >= 0)
@@ -162,8 +166,9 @@ class _Search:
         ranked, left = enough.steps, _errors_left(enough.steps)
         for _ in range(_MOST_FITS - 1):
             low, high = len(short.steps), len(enough.steps)
-            if high - low > 1:
-                trial = self.trial(ranked[: _predicted(left, low, high, short.margin, enough.margin, wanted)], on)
+            count = _predicted(left, low, high, short.margin, enough.margin, wanted)
+            if low < count <= _WORTH_TRIMMING * len(ranked):
+                trial = self.trial(ranked[:count], on)
                 short, enough = (short, trial) if trial.margin >= wanted else (trial, enough)
         return enough
 
