@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pipeline.qgraph.backend import Backend, Form
 from pipeline.qgraph.encoding import Encoding
 from pipeline.quant.settings import Profile, Quantization, WeightClipping
 
@@ -42,6 +43,10 @@ class Scheme:
             clip_weights=clipping is WeightClipping.MSE or (narrow and clipping is WeightClipping.AUTO),
             integer_io=Profile.INTEGER_IO in profiles,
         )
+
+    def on(self, backend: Backend) -> Scheme:
+        """Only sums that may saturate cost the weights a bit."""
+        return replace(self, saturation_safe=self.saturation_safe and backend.has_layers(Form.HOST_SUMS))
 
     def encoding(self, low: float, high: float, bits: int) -> Encoding:
         """The encoding nearest to this range on which zero is exact."""

@@ -20,6 +20,7 @@ _FACTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "ram_bytes": ("RAM", format_bytes),
     "flash_bytes": ("flash", format_bytes),
     "macs": ("MACs", "{:,}".format),
+    "instructions": ("instructions", "{:,}".format),
     "casts": ("casts", str),
 }
 

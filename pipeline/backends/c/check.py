@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from pipeline.backends.base import Context
+from pipeline.backends.c.device.assess import why_not_measured
 from pipeline.backends.c.folder import Design, design
 from pipeline.backends.c.program import Conv, Gru, Quantize
 from pipeline.backends.c.settings import CSettings, Rescaling
@@ -44,6 +45,8 @@ def _notices(section: CSettings, quantization: Quantization, network: Network, s
     ):
         if limit is not None and size > limit:
             notices.append(f"the C export will need about {size:,} bytes, and {key} is {limit:,}")
+    if section.max_instructions and (reason := why_not_measured(section, sketch.sizes)):
+        notices.append(f"the run will fail, as MaxInstructions cannot be checked: {reason}")
     known = UserNames(network.model)
     if names := dict.fromkeys(known.original(name) or name for name in _floats_between_layers(sketch)):
         notices.append(f"in the C export, float steps lie between integer layers, before {', '.join(names)}")

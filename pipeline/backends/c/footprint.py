@@ -108,6 +108,7 @@ def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode:
             "left_out": list(front_end.left_out),
             "whole_clip": list(front_end.whole_clip),
             "stream_bytes": front_end.stream_ram_bytes,
+            "stack_bytes": front_end.stack_bytes,
         },
         "float_steps": list(dict.fromkeys(call.name for call in calls if call.kernel in _FLOAT_KERNELS)),
         "steps": [

@@ -2,6 +2,9 @@
 
 import re
 from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
 
 from pipeline.backends.base import Exporter
 from pipeline.recipe.sections.registry import keys
@@ -20,17 +23,34 @@ class Rescaling(StrEnum):
     DOUBLE_SHIFT = "Double-shift"
 
 
+class Cpu(StrEnum):
+    ANY = "any"
+    CORTEX_M0PLUS = "cortex-m0plus"
+    CORTEX_M3 = "cortex-m3"
+    CORTEX_M4 = "cortex-m4"
+    CORTEX_M7 = "cortex-m7"
+    CORTEX_M33 = "cortex-m33"
+    CORTEX_M55 = "cortex-m55"
+    CORTEX_M85 = "cortex-m85"
+    RISCV32 = "riscv32"
+
+
 @keys
 class CSettings(Exporter):
     prefix: str = "model"
     """What every exported symbol starts with, so that several models link together. The header is `PREFIX.h`."""
+    cpu: Cpu = Cpu.ANY
+    """The core that the weights are packed for, and whose sizes are reported. With its cross-compiler and QEMU
+    installed, a run also checks the export on that core and counts its instructions. Any folder builds for any CPU."""
     rescaling: Rescaling = Rescaling.FIXED_POINT
     """How a layer's sums are requantized for the next tensor. Fixed-point is Fixed-point32. The shift modes round the
     weights a second time, unless `Profile=PowerOfTwo` has already made every factor a power of two."""
     max_ram: str | None = None
     """A limit, such as `32KiB`, on the arena, scratch, input, output, front end and stack together."""
     max_flash: str | None = None
-    """A limit, such as `256KiB`, on weights, tables and code, as built for a Cortex-M4."""
+    """A limit, such as `256KiB`, on weights, tables and code, as built for `Cpu`, or else for a Cortex-M4."""
+    max_instructions: Annotated[int, Field(gt=0)] | None = None
+    """A limit on the instructions of one inference of the network. It needs `Cpu`, its cross-compiler and QEMU."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", self.prefix):
@@ -41,6 +61,8 @@ class CSettings(Exporter):
             raise SectionError("Prefix", problem, fix="choose another prefix, such as the model's name")
         _size("MaxRam", self.max_ram)
         _size("MaxFlash", self.max_flash)
+        if self.max_instructions and self.cpu is Cpu.ANY:
+            raise SectionError("MaxInstructions", "no core is named to count on", fix="add one, such as Cpu=cortex-m4")
 
     @property
     def stem(self) -> str:

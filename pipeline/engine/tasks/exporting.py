@@ -23,7 +23,8 @@ from pipeline.runtime.session import ExecutionProvider
 from pipeline.support.errors import DataError
 
 _TOOL_VARIABLES = ("PATH", "CC", "CFLAGS")
-_TOOLS = ("cc", "gcc", "clang", "make", "arm-none-eabi-gcc")
+_CROSS_TOOLS = ("arm-none-eabi-gcc", "qemu-system-arm", "riscv64-unknown-elf-gcc", "qemu-system-riscv32")
+_TOOLS = ("cc", "gcc", "clang", "make", *_CROSS_TOOLS)
 
 logger = logging.getLogger(__name__)
 

@@ -64,7 +64,7 @@ class CalibratedModel:
 
     @property
     def scheme(self) -> Scheme:
-        return Scheme.of(self.request.quantization)
+        return Scheme.of(self.request.quantization).on(self.request.backend)
 
     def encoding(self, group: Group, bits: int) -> Encoding:
         """The range that the histogram alone suggests."""
@@ -177,7 +177,7 @@ def _balance(
     means = {
         node_key(each.node): summaries[name_of(each.source)].mean for each in placement.layers() if each.source in axes
     }
-    scheme, noise = Scheme.of(request.quantization), _WEIGHT_NOISE[request.quantization.effort]
+    scheme, noise = Scheme.of(request.quantization).on(request.backend), _WEIGHT_NOISE[request.quantization.effort]
     chosen = [
         (group, *found) for group in groups if (found := choose_scales(group, summaries, placement, scheme, noise))
     ]

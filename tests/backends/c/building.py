@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 from pipeline.backends.base import Context
+from pipeline.backends.c.device.cores import CORES
 from pipeline.backends.c.sections import CExport
 
 STRICT = "-Wall -Wextra -Werror -pedantic"
@@ -41,3 +42,9 @@ def run_on_board(folder, *arguments):
     return call(
         "qemu-system-arm", *board, "-semihosting-config", semihosting, "-kernel", "model_run", cwd=folder
     ).stdout
+
+
+def needs_core(program, cpu):
+    """Skips the test without this core's cross-compiler and emulator."""
+    tools = CORES[cpu].board.toolchain
+    program(tools.compiler), program(tools.emulator)

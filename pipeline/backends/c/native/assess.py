@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.backends.base import Assessment
+from pipeline.backends.c.device.assess import assess_on_core
 from pipeline.backends.c.folder import FOOTPRINT, FOOTPRINT_VERSION
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.native.runner import Binary
@@ -34,12 +35,14 @@ def assess_folder(
     sizes = json.loads((folder / FOOTPRINT).read_text("utf-8"))
     if (version := sizes.pop("version", None)) != FOOTPRINT_VERSION:
         raise ModelError(f"{folder / FOOTPRINT} has the unknown version {version}", fix="export the run again")
-    failures, checked = _missed_limits(section, plan, sizes), 0
+    on_core = assess_on_core(section, folder, sizes)
+    failures, checked = [*_missed_limits(section, plan, on_core.facts), *on_core.failures], 0
     if runner is not None:
         program = runner.program if isinstance(runner, Binary) else lower(plan, section.rescaling)
         checked, mismatch = _compare(program, runner, samples, sizes["macs"])
         failures += [mismatch] if mismatch else []
-    facts = sizes | {
+    facts = {
+        **on_core.facts,
         "max_ram": section.ram_limit,
         "max_flash": section.flash_limit,
         "rescaling": section.rescaling.value,
@@ -47,7 +50,7 @@ def assess_folder(
         "bit_exact_samples": checked,
         "kernels": runner.greeting() if isinstance(runner, Binary) else None,
     }
-    return Assessment(facts, tuple(failures), (_UNVERIFIED,) if runner is None else ())
+    return Assessment(facts, tuple(failures), (_UNVERIFIED,) * (runner is None) + on_core.notices)
 
 
 def replay_vectors(
