@@ -6,8 +6,9 @@ import os
 import click
 
 from pipeline import __version__
-from pipeline.cli.console import print_error, printed_notices
+from pipeline.cli.console import print_error, print_notice
 from pipeline.support.errors import QuantiniError, did_you_mean
+from pipeline.support.notices import recorded_notices
 
 # The summaries live here so that --help imports no command.
 _COMMANDS = {
@@ -54,7 +55,7 @@ def quantini() -> None:
 
 def carry_out(arguments: list[str]) -> int:
     try:
-        with printed_notices():
+        with recorded_notices(print_notice):
             return _dispatch(arguments)
     except SystemExit as request:
         return request.code if isinstance(request.code, int) else int(request.code is not None)

@@ -1,10 +1,8 @@
 """Everything that goes to stderr: notices, errors and progress."""
 
-import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import TypeVar
 
 import click
@@ -23,32 +21,13 @@ def print_error(message: str) -> None:
     _print("error", "red", message)
 
 
+def print_notice(message: str) -> None:
+    _print("warning", "yellow", message)
+
+
 def _print(kind: str, colour: str, message: str) -> None:
     erase = _ERASE_LINE if sys.stderr.isatty() else ""
     click.echo(f"{erase}{click.style(f'{kind}:', fg=colour, bold=True)} {printable(message)}", err=True)
-
-
-class _NoticePrinter(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self._printed: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        if message not in self._printed:
-            self._printed.add(message)
-            _print("warning", "yellow", message)
-
-
-@contextmanager
-def printed_notices() -> Iterator[None]:
-    """Print each distinct notice once."""
-    logger, printer = logging.getLogger("pipeline"), _NoticePrinter()
-    logger.addHandler(printer)
-    try:
-        yield
-    finally:
-        logger.removeHandler(printer)
 
 
 def show_progress(items: Iterable[T], label: str, total: int) -> Iterator[T]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.compare.matching import Matching, match
-from pipeline.compare.noise import Estimate, latency_ratio, mean_change
-from pipeline.compare.scores import AN_HOUR, DECIBELS, POINTS, Paired, scores_in, value_of
+from pipeline.compare.noise import Estimate, Paired, latency_ratio, mean_change
+from pipeline.compare.scores import AN_HOUR, DECIBELS, POINTS, scores_in, value_of
 from pipeline.compare.side import Entry
 from pipeline.compare.sources import read_side
 from pipeline.engine.outputs.manifest import differences, read_manifest

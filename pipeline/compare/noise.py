@@ -26,6 +26,15 @@ class Estimate:
     high: float
 
 
+@dataclass(frozen=True)
+class Paired:
+    """One model's measurements on both sides."""
+
+    before: Measurement
+    after: Measurement
+    same_basis: bool
+
+
 def latency_ratio(pairs: Sequence[tuple[Latency, Latency]]) -> Estimate:
     """The geometric mean of after / before, resampled over the models and over each one's own spread.
 
@@ -42,26 +51,27 @@ def mean_change(changes: Sequence[float], margins: Sequence[float]) -> Estimate:
     return _mean(changes, [margin / _Z for margin in margins])
 
 
-def share_margin(before: Measurement, after: Measurement, shares: tuple[float, float], *, paired: bool) -> float:
+def share_margin(pair: Paired, shares: tuple[float, float]) -> float:
     """For a change of accuracy, F1 or misses, in points; 0 where the number of samples is unknown.
 
     On the same samples only those count that one side gets right and the other wrong. They are at most those on
     which either side parts from their common float model.
     """
+    before, after = pair.before, pair.after
     if not before.samples or not after.samples:
         return 0
     sides = zip(shares, (before.samples, after.samples), strict=True)
     deviation = math.sqrt(sum(max(share * (100 - share), 0) / count for share, count in sides))
-    if paired and before.flips is not None and after.flips is not None:
+    if pair.same_basis and before.flips is not None and after.flips is not None:
         deviation = min(deviation, 100 * math.sqrt(before.flips + after.flips) / after.samples)
     return _Z * deviation
 
 
-def rate_margin(before: Measurement, after: Measurement, rates: tuple[float, float]) -> float:
+def rate_margin(pair: Paired, rates: tuple[float, float]) -> float:
     """For a change of events an hour, which come as Poisson's do; 0 where the hours are unknown."""
-    if not before.hours or not after.hours:
+    if not pair.before.hours or not pair.after.hours:
         return 0
-    return _Z * math.sqrt(rates[0] / before.hours + rates[1] / after.hours)
+    return _Z * math.sqrt(rates[0] / pair.before.hours + rates[1] / pair.after.hours)
 
 
 def reading_margin(before: Reading, after: Reading, *, paired: bool) -> float:

@@ -5,19 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from pipeline.compare.noise import rate_margin, reading_margin, share_margin
+from pipeline.compare.noise import Paired, rate_margin, reading_margin, share_margin
 from pipeline.sweep.rows import Measurement, Reading
 
 POINTS, DECIBELS, AN_HOUR = "points", "dB", "an hour"
-
-
-@dataclass(frozen=True)
-class Paired:
-    """One model's measurements on both sides."""
-
-    before: Measurement
-    after: Measurement
-    same_basis: bool
 
 
 @dataclass(frozen=True)
@@ -32,10 +23,6 @@ class Score:
     decimals: int = 2
 
 
-def _of_a_share(pair: Paired, values: tuple[float, float]) -> float:
-    return share_margin(pair.before, pair.after, values, paired=pair.same_basis)
-
-
 def _of_sqnr(pair: Paired, _: tuple[float, float]) -> float:
     return math.hypot(pair.before.sqnr_margin, pair.after.sqnr_margin)
 
@@ -44,16 +31,12 @@ def _of_si_sdr(pair: Paired, _: tuple[float, float]) -> float:
     return math.hypot(pair.before.si_sdr_margin, pair.after.si_sdr_margin)
 
 
-def _of_a_rate(pair: Paired, values: tuple[float, float]) -> float:
-    return rate_margin(pair.before, pair.after, values)
-
-
 SCORES = {
-    "accuracy": Score("accuracy", POINTS, _of_a_share),
-    "f1": Score("F1", POINTS, _of_a_share),
+    "accuracy": Score("accuracy", POINTS, share_margin),
+    "f1": Score("F1", POINTS, share_margin),
     "auc": Score("AUC", POINTS, lambda _pair, _values: 0),
-    "miss_rate": Score("miss rate", POINTS, _of_a_share, sign=-1),
-    "false_accepts_per_hour": Score("false accepts", AN_HOUR, _of_a_rate, sign=-1),
+    "miss_rate": Score("miss rate", POINTS, share_margin, sign=-1),
+    "false_accepts_per_hour": Score("false accepts", AN_HOUR, rate_margin, sign=-1),
     "si_sdr_db": Score("SI-SDR", DECIBELS, _of_si_sdr),
     "sqnr_db": Score("SQNR", DECIBELS, _of_sqnr),
 }

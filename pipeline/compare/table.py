@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from pipeline.compare.columns import KINDS, Column, column_for, decimal_mark, is_blank, is_failure, quantity
 from pipeline.compare.scores import POINTS, SCORES
@@ -166,15 +167,5 @@ def _measurement(figures: Mapping[str, float]) -> Measurement:
         spread = min(figures.get("deviation", 0) * _QUARTILE, median / 2)
         low, high = figures.get("q1") or median - spread, figures.get("q3") or median + spread
         latency = Latency(median, min(low, median), max(high, median), 1, "", "")
-    return Measurement(
-        accuracy=figures.get("accuracy"),
-        f1=figures.get("f1"),
-        auc=figures.get("auc"),
-        miss_rate=figures.get("miss_rate"),
-        false_accepts_per_hour=figures.get("false_accepts_per_hour"),
-        hours=figures.get("hours"),
-        si_sdr_db=figures.get("si_sdr_db"),
-        sqnr_db=figures.get("sqnr_db"),
-        samples=int(figures.get("samples", 0)) or None,
-        latency=latency,
-    )
+    scores: dict[str, Any] = {key: figures.get(key) for key in (*SCORES, "hours")}
+    return Measurement(**scores, samples=int(figures.get("samples", 0)) or None, latency=latency)

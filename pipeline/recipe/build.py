@@ -13,7 +13,7 @@ from pipeline.recipe.sections.names import PROVIDERS, role_of
 from pipeline.recipe.sections.registry import Role, Section, section_types
 from pipeline.recipe.sections.synonyms import our_name
 from pipeline.recipe.sections.unread import judge_global_keys, judge_sections, lost_budgets, named_sections
-from pipeline.support.errors import Place, Problem, RecipeError, did_you_mean
+from pipeline.support.errors import Place, Problem, RecipeError, nearest
 
 _NATIVE_LAYERS = (
     "Activation Anchor BatchNorm Conv Deconv Dropout ElemWise FMP Fc LRN LSTM ObjectDet Padding Pool Proposal "
@@ -82,7 +82,7 @@ def _unknown_type(written: str, role: Role, types: Mapping[str, type[Section]]) 
     ending = {Role.TRANSFORMATION: "Transformation", Role.DATABASE: "_Database"}.get(role, "")
     stems = {name.removesuffix(ending): name for name in types if name}
     stem = written.removesuffix(ending)
-    guess = our_name(stem, stems) or did_you_mean(stem, stems).removeprefix("did you mean ").removesuffix("?")
+    guess = our_name(stem, stems) or nearest(stem, stems)
     plug_in = "; a plug-in's type needs --plugin FILE" if ending else ""
     fix = f"did you mean {stems[guess]}?" if guess else f"use one of {_listed(types)}{plug_in}"
     return f"there is no {role} type {written!r}", fix

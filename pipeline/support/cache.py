@@ -113,16 +113,13 @@ class Cache:
 
     def files(self) -> Iterator[StoredFile]:
         """What this cache wrote, and nothing else that its folder may hold."""
-        for path in self.folder.glob("[0-9a-f]/*"):
-            if match := _OUR_FILE.fullmatch(path.name):
-                with suppress(OSError):
-                    status = path.stat()
-                    yield StoredFile(path, match["kind"], status.st_size, status.st_mtime, bool(match["partial"]))
-        for path in self.folder.glob("statistics/*"):
-            if _MATRIX_FILE.fullmatch(path.name):
-                with suppress(OSError):
-                    status = path.stat()
-                    yield StoredFile(path, _MATRIX, status.st_size, status.st_mtime, partial=False)
+        for pattern, ours in (("[0-9a-f]/*", _OUR_FILE), ("statistics/*", _MATRIX_FILE)):
+            for path in self.folder.glob(pattern):
+                if match := ours.fullmatch(path.name):
+                    kind, partial = match.groups() or (_MATRIX, None)
+                    with suppress(OSError):
+                        status = path.stat()
+                        yield StoredFile(path, kind, status.st_size, status.st_mtime, bool(partial))
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key[0]}/{key}"

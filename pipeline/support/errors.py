@@ -95,11 +95,16 @@ def command_not_allowed(key: str, command: str) -> SectionError:
     return SectionError(key, f"the recipe would run: {command}", fix=fix, code=Code.COMMAND_NOT_ALLOWED)
 
 
+def nearest(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str:
+    """The candidate that is spelt most like `word`, in any letter case, or nothing when none is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in candidates}
+    near = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[near[0]] if near else ""
+
+
 def did_you_mean(word: str, candidates: Iterable[str]) -> str:
     """A question naming the nearest candidate, or nothing when none is near."""
-    by_lower_case = {candidate.lower(): candidate for candidate in candidates}
-    nearest = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1)
-    return f"did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+    return f"did you mean {name}?" if (name := nearest(word, candidates)) else ""
 
 
 NOT_FINITE_FIX = "remove or mend that sample; if it is digital silence, add a small floor before any Log or division"

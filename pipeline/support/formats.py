@@ -1,7 +1,9 @@
 """The versioned JSON files that a run leaves behind."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +14,7 @@ from pipeline.support.text import read_text
 
 T = TypeVar("T")
 
-_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _ENCODER = json.JSONEncoder(allow_nan=False)
 _MOST_BYTES = 1 << 30
 _WRITE_AGAIN = "run the recipe again to write it anew"
@@ -88,9 +90,3 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, Path):
         return str(value)
     return dict(value)
-
-
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    if kind not in _ADAPTERS:
-        _ADAPTERS[kind] = TypeAdapter(kind)
-    return _ADAPTERS[kind]

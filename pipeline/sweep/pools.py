@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
 from pipeline.support.errors import QuantiniError
 from pipeline.support.formats import from_json
@@ -22,19 +22,13 @@ _MOST_SUBMITTED = 4096
 _log = logging.getLogger(__name__)
 
 
-class Pool(Protocol):
-    def answers(self, orders: Iterable[Order]) -> Iterator[tuple[Order, Answer]]:
-        """One for each order, as they finish."""
-
-    def close(self) -> None: ...
-
-
 class LocalPool:
     def __init__(self, module: str, workers: int) -> None:
         self._children = [Child(module) for _ in range(workers)]
         self._threads = ThreadPoolExecutor(workers)
 
     def answers(self, orders: Iterable[Order]) -> Iterator[tuple[Order, Answer]]:
+        """One for each order, as they finish."""
         waiting, idle = iter(orders), self._children[::-1]
         busy: dict[Future[Answer], tuple[Order, Child]] = {}
         while True:
@@ -114,6 +108,8 @@ class DaskPool:
             message = f"the cluster at {self._address} cannot run a job: {type(error).__name__}: {error}"
             raise QuantiniError(message, fix=fix) from error
 
+
+Pool = LocalPool | DaskPool
 
 _on_this_worker: dict[str, dict[int, Child]] = {}
 """By sweep, then by thread: each of a Dask worker's threads keeps its Child from one task to the next."""

@@ -6,7 +6,6 @@ import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -20,7 +19,7 @@ from pipeline.quant.settings import Override, Precision, Profile, Quantization
 from pipeline.recipe.sections.registry import Role, Section, section
 from pipeline.recipe.spec import format_shape
 from pipeline.runtime.runtimes import ONNX_RUNTIMES, Form, Runtime
-from pipeline.support.errors import QuantiniError, SectionError, SizeError, command_not_allowed, did_you_mean
+from pipeline.support.errors import QuantiniError, SectionError, SizeError, command_not_allowed, did_you_mean, nearest
 from pipeline.verify.sizes import parse_size, size_problems
 
 _Decibels = Annotated[float, Field(ge=0, le=300)]
@@ -202,8 +201,8 @@ class Verify(Section):
 def _check_placeholders(command: str) -> None:
     """Only near misses are refused: other braces may be the program's own, as awk's are."""
     for word in re.findall(r"\{(\w+)\}", command):
-        if word not in _PLACEHOLDERS and (meant := get_close_matches(word.lower(), _PLACEHOLDERS, 1, 0.75)):
-            raise SectionError("Command", f"{{{word}}} is no placeholder", fix=f"did you mean {{{meant[0]}}}?")
+        if word not in _PLACEHOLDERS and (meant := nearest(word, _PLACEHOLDERS, 0.75)):
+            raise SectionError("Command", f"{{{word}}} is no placeholder", fix=f"did you mean {{{meant}}}?")
 
 
 def _is_absent(program: str) -> bool:

@@ -10,7 +10,7 @@ import soundfile
 
 from pipeline.cli.main import invoke
 from pipeline.compare.comparison import Thresholds, compare
-from pipeline.compare.noise import latency_ratio, share_margin
+from pipeline.compare.noise import Paired, latency_ratio, share_margin
 from pipeline.report.sweep import write_sweep
 from pipeline.runtime.latency import Latency
 from pipeline.support.errors import DataError
@@ -81,8 +81,8 @@ def test_a_machine_that_was_itself_slower_is_not_blamed_on_the_model():
 
 def test_scores_on_the_same_samples_have_a_tighter_margin():
     before, after = Measurement(samples=1000, flips=1), Measurement(samples=1000, flips=24)
-    assert share_margin(before, after, (90, 88), paired=True) == pytest.approx(1.96 * 0.5)
-    assert share_margin(before, after, (90, 88), paired=False) == pytest.approx(2.74, abs=0.01)
+    assert share_margin(Paired(before, after, same_basis=True), (90, 88)) == pytest.approx(1.96 * 0.5)
+    assert share_margin(Paired(before, after, same_basis=False), (90, 88)) == pytest.approx(2.74, abs=0.01)
 
 
 @pytest.mark.parametrize(

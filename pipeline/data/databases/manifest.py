@@ -1,6 +1,7 @@
 """Manifest_Database: a table that names each file, its label and optionally its set and speaker."""
 
 import logging
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -150,7 +151,7 @@ class ManifestDatabase(ListedDatabase):
             return self.root
         home = self.data_path.parent
         usual = (home, home / "audio", home.parent / "audio")
-        return next((folder for folder in usual if _exists(_spelt(folder / first))), home)
+        return next((folder for folder in usual if os.path.exists(_spelt(folder / first))), home)  # noqa: PTH110
 
     def _split(self, cell: str, where: str) -> Split | None:
         value = tidy(cell).lower()
@@ -171,11 +172,4 @@ def _spelt(path: Path) -> Path:
     if str(path).isascii():
         return path
     forms = (path, Path(unicodedata.normalize("NFC", str(path))), Path(unicodedata.normalize("NFD", str(path))))
-    return next(filter(_exists, forms), path)
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:
-        return False
+    return next(filter(os.path.exists, forms), path)  # Never raises, unlike Path.exists.

@@ -1,8 +1,8 @@
 """RawList_Database: SNPE's `input_list.txt`, and Samsung ONE's list and directory forms."""
 
+import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from pipeline.support.text import read_text
 
 _NAME = re.compile(r"(?:^|\s)(\S+?):=")  # A name may hold colons itself.
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
+_is_file = os.path.isfile  # Never raises, unlike Path.is_file.
 
 
 @section("RawList_Database")
@@ -79,12 +80,6 @@ def _paths(line: str, where: str, home: Path, inputs: Sequence[str]) -> list[Pat
 def _find(written: str, home: Path) -> Path:
     path = Path(written.strip().strip('"').replace("\\", "/"))
     return path.absolute() if not _is_file(home / path) and _is_file(path) else home / path
-
-
-def _is_file(path: Path) -> bool:
-    with suppress(OSError):
-        return path.is_file()
-    return False
 
 
 def _blob(path: Path) -> Stored:

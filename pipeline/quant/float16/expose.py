@@ -90,8 +90,7 @@ class _Exposer:
 
     def _constant(self, graph: ir.Graph, array: Array) -> ir.Value:
         name = self._editor.fresh("constant")
-        value = ir.Value(name=name, const_value=ir.tensor(array, name=name))
-        value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+        value = ir.val(name, ir.DataType.from_numpy(array.dtype), array.shape, const_value=ir.tensor(array, name=name))
         graph.register_initializer(value)
         return value
 

@@ -22,7 +22,7 @@ from pipeline.recipe.sections.registry import Section
 from pipeline.recipe.sections.repeats import judge_repeats
 from pipeline.recipe.sections.synonyms import our_name
 from pipeline.recipe.sections.values import TEXT, UnreadableError, ValueType, value_type
-from pipeline.support.errors import Code, Problem, RecipeError, did_you_mean
+from pipeline.support.errors import Code, Problem, RecipeError, nearest
 
 T = TypeVar("T", bound=Section)
 
@@ -171,9 +171,10 @@ class _Reader:
         if not home and any(fnmatchcase(lower, pattern.lower()) for pattern in ignored):
             return
         names = [key.name for key in self._keys]
-        guess = did_you_mean(our_name(entry.key, names) or entry.key, names)
-        self._excused.update(name for name in names if guess.endswith(f" {name}?"))
-        fix = guess or (f"remove it; the keys are {', '.join(names)}" if names else "remove it")
+        guess = nearest(our_name(entry.key, names) or entry.key, names)
+        self._excused.add(guess)
+        removal = f"remove it; the keys are {', '.join(names)}" if names else "remove it"
+        fix = f"did you mean {guess}?" if guess else removal
         if home and not is_budget(entry.key, getattr(self._kind, "ROLE", None)):
             fix = f"a budget belongs in {home}"
         self._report(f"{owner or 'this section'} has no key {shorten(entry.key)}", entry, fix, Code.UNKNOWN_NAME)

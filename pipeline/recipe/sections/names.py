@@ -1,9 +1,10 @@
 """What a section's name says about its role."""
 
 import re
-from difflib import get_close_matches
+from functools import partial
 
 from pipeline.recipe.sections.registry import Role
+from pipeline.support.errors import nearest
 
 PROVIDERS = ("cenv", "env", "sp")
 """N2D2 takes the first of these that a recipe has."""
@@ -36,6 +37,7 @@ _SYNONYMS = {
     "dataset": "database",
     "db": "database",
 }
+_nearest = partial(nearest, cutoff=0.8)
 
 
 def role_of(name: str) -> Role | None:
@@ -88,9 +90,3 @@ def _target_section(name: str) -> str:
 
 def _first_word(text: str) -> str:
     return re.split(r"[^A-Za-z]", text, maxsplit=1)[0]
-
-
-def _nearest(word: str, candidates: tuple[str, ...] | list[str], cutoff: float = 0.8) -> str:
-    by_lower_case = {candidate.lower(): candidate for candidate in candidates}
-    near = get_close_matches(word.lower()[:100], by_lower_case, n=1, cutoff=cutoff)
-    return by_lower_case[near[0]] if near else ""
