@@ -7,6 +7,8 @@ from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.ports import reference_outputs
 from pipeline.backends.c.settings import Rescaling
+from pipeline.ops.base import Operator
+from pipeline.ops.table import OPERATORS
 from pipeline.qgraph.encoding import Encoding
 from pipeline.qgraph.qdq import to_qdq
 from pipeline.recipe.spec import Spec
@@ -118,6 +120,15 @@ def test_an_input_of_open_size_is_refused():
 
     with pytest.raises(ModelError, match=r"x0 is 1x3x\? float32"):
         lower(replanned(plan, inputs={"x0": Spec((1, 3, None))}))
+
+
+def test_an_entry_whose_function_has_no_float_step_is_refused(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Exp", Operator(function=lambda _, x: np.sinh(x)))
+    graph = Graph()
+    graph.result(graph.add("Exp", graph.add("Exp", graph.input(1, 4), real=True), real=True))
+
+    with pytest.raises(ModelError, match="no float step for sinh"):
+        lower(graph.plan())
 
 
 def test_shape_arithmetic_is_worked_out_in_advance():

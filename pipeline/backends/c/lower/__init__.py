@@ -58,7 +58,11 @@ _NODE_FIX = "end the model before this node and do the rest in your own code, or
 
 def lower(plan: Plan, mode: Rescaling = Rescaling.FIXED_POINT) -> Program:
     """Raises a ModelError that names every input and node that C cannot take."""
-    return _Lowering(plan, mode).run()
+    lowering = _Lowering(plan, mode)
+    try:
+        return lowering.run()
+    except UnsupportedError as error:  # Float steps wait until they are read, perhaps by an output.
+        raise ModelError(f"{lowering.builder.name} cannot be exported to C: {error}", fix=_NODE_FIX) from error
 
 
 class _Lowering:

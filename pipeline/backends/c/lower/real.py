@@ -6,8 +6,10 @@ from functools import partialmethod
 import numpy as np
 
 from pipeline.backends.c import program as ops
+from pipeline.backends.c.float_math import BINARY, UNARY
 from pipeline.backends.c.lower.builder import Builder
 from pipeline.backends.c.program import Tensor
+from pipeline.ops.base import UnsupportedError
 from pipeline.ops.pointwise import Operand, Traced
 
 _NUMPY_NAMES = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
@@ -22,6 +24,8 @@ class Real(Traced):
         return self.apply(_NUMPY_NAMES.get(function.__name__, function.__name__), *operands)
 
     def apply(self, function: str, *operands: Operand) -> "Real":
+        if function not in {*UNARY, *BINARY}:
+            raise UnsupportedError(f"C has no float step for {function}")
         builder = self.builder
         first, *rest = (each.tensor if isinstance(each, Real) else builder.real(np.array(each)) for each in operands)
         if rest:
