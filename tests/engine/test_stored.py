@@ -86,9 +86,9 @@ def test_a_lock_tells_the_release_from_a_change():
     failures, notices = check_lock(locked, Path("today"), today)
     assert failures and "name the manifest in the run's own folder" in notices[0]
     outputs["c/model_network.c"] = "0" * 64
-    assert (
-        "c/model_network.c is not what the plan stored by 0.1.0 gives" in check_lock(locked, Path("run"), today)[0][0]
-    )
+    failures, notices = check_lock(locked, Path("run"), today)
+    assert "c/model_network.c is not what the plan stored by 0.1.0 gives" in failures[0]
+    assert "`quantini export run` rebuilds" in notices[0]
 
 
 def test_a_locked_run_finds_the_model_and_the_data_intact():

@@ -38,7 +38,8 @@ def _across_releases(
             changed = [name for name in {**ours.hashes, **now} if ours.hashes.get(name) != now.get(name)]
             failures = [f"output {name} is not what the plan stored by {locked.release} gives" for name in changed]
             told = "the exports are those of the stored plan; plan.zip, exports.zip and an ONNX file's producer_version"
-            notices = [] if changed else [f"{told} differ because of the release"]
+            advice = f"this release may quantize otherwise; `quantini export {run}` rebuilds the earlier exports"
+            notices = [advice if changed else f"{told} differ because of the release"]
             notices += [f"written again from that plan, {each}" for each in theirs.notes]
             return [each for each in found if each.part != "output"], [*failures, *theirs.failures], notices
     told = (
