@@ -1,10 +1,12 @@
 """What the provider asks of a transformation."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import ClassVar
 
 from pipeline.recipe.sections.registry import Role, Section, keys
 from pipeline.recipe.spec import Array, Spec
+from pipeline.support.errors import SizeError
 
 
 class ApplyTo(StrEnum):
@@ -23,6 +25,8 @@ class Transformation(Section):
 
     ROLE: ClassVar[Role] = Role.TRANSFORMATION
 
+    input: str = ""
+    """In a section of any other name, what the step reads: `sp`, another step, a cell, or `CELL,TENSOR`."""
     apply_to: ApplyTo = ApplyTo.ALL
     """The sets that the step acts on."""
     channel: int | None = None
@@ -43,4 +47,22 @@ class Transformation(Section):
 
     def apply(self, frame: Array, spec: Spec) -> Array:
         """Transform one stimulus, without changing `frame`. `spec` describes it, with every size known."""
+        raise NotImplementedError
+
+
+@keys
+class Combination(Transformation):
+    """A step that reads several others, and so needs an `Input`."""
+
+    READS: ClassVar[tuple[str, ...]] = ()
+    """A word for each input; none for two or more of a kind."""
+
+    def output_spec(self, spec: Spec) -> Spec:
+        fix = f"give the section a name of its own, and Input={','.join(self.READS).upper() or 'FIRST,SECOND'}"
+        raise SizeError("", "this step reads several inputs, and the provider has only one", fix=fix)
+
+    def combined_spec(self, specs: Sequence[Spec]) -> Spec:
+        raise NotImplementedError
+
+    def combine(self, frames: Sequence[Array], specs: Sequence[Spec]) -> Array:
         raise NotImplementedError

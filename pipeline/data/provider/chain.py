@@ -117,6 +117,9 @@ def _misplaced(node: Link) -> list[Problem]:
     if not _CATEGORY.match(node.name):
         fix = "start the name with sp.Transformation, sp.OnTheFlyTransformation or sp.ChannelTransformation"
         return [node.problem("", "the name gives no category of transformation", fix=fix)]
+    if config.input:
+        fix = f"remove Input, or give the section a name that does not start with {node.name.partition('.')[0]}."
+        return [node.problem("Input", "the provider's own steps run in file order, and take no Input", fix=fix)]
     if config.training_only and config.apply_to is not ApplyTo.LEARN_ONLY:
         message = f"this {config.TYPE} is for training, and is never run here, but it would act on Validation or Test"
         return [node.problem("ApplyTo", message, fix="set ApplyTo=LearnOnly, or remove the section")]

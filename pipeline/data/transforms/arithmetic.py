@@ -1,4 +1,4 @@
-"""Steps that add, subtract, multiply or divide by given values."""
+"""Steps that add, subtract, multiply, divide or clamp by given values."""
 
 from dataclasses import replace
 from enum import StrEnum
@@ -85,6 +85,28 @@ class RangeAffine(Transformation):
         for _, operator, values in self.operations:
             _OPERATIONS[operator](result, np.array(values, np.float32), out=result)
         return np.trunc(result) if self.truncate else result
+
+
+@section("ClampTransformation")
+class Clamp(Transformation):
+    """Convert to float32 without scaling, and hold every value between two bounds, as `numpy.clip` does."""
+
+    min: Number | None = None
+    """Smaller values become this."""
+    max: Number | None = None
+    """Larger values become this."""
+
+    def __post_init__(self) -> None:
+        if self.min is None and self.max is None:
+            raise SectionError("", "this step has no bound", fix="set Min, Max or both")
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise SectionError("Max", f"Max is {self.max:g}, and not above Min", fix="swap the two")
+
+    def output_spec(self, spec: Spec) -> Spec:
+        return replace(spec, dtype="float32")
+
+    def apply(self, frame: Array, spec: Spec) -> Array:
+        return np.asarray(np.clip(frame.astype(np.float32), self.min, self.max))
 
 
 @section("AffineTransformation")

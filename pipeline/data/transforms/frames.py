@@ -24,6 +24,32 @@ OPENCV_TYPES = ("uint8", "uint16", "int16", "float32", "float64")
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where frames lie in their waveform: frame `t` is `length` samples from `t * hop + offset`."""
+
+    sample_rate: float | None
+    samples: int | None
+    channels: int
+    hop: int
+    length: int
+    offset: int
+    fft_length: int = 0
+    """0 where no FFT was taken. The fields below say how to undo one."""
+    lead: int = 0
+    """Zeros before the frame in the FFT."""
+    window: str = "Rectangular"
+    periodic: bool = True
+    window_parameter: float | None = None
+    gain: float = 1.0
+    centered: bool = False
+    complex_layout: str = ""
+
+    @property
+    def bins(self) -> int:
+        return self.fft_length // 2 + 1
+
+
+@dataclass(frozen=True)
 class Features(Spec):
     """Frames cut from a waveform, with what later steps need to know of their origin."""
 
@@ -32,6 +58,24 @@ class Features(Spec):
     convention: str = ""
     power: float | None = None
     """The exponent on the spectrum's magnitudes; None for values that are no longer such a power."""
+    origin: Origin | None = None
+
+    @property
+    def frames(self) -> int | None:
+        return self.shape[self.time_axis]
+
+    @property
+    def width(self) -> int | None:
+        return self.shape[1 - self.time_axis]
+
+    def with_width(self, width: int | None, channels: int | None) -> "Features":
+        shape = (self.frames, width, channels) if self.time_axis == 0 else (width, self.frames, channels)
+        resized(self, shape)
+        return replace(self, shape=shape, dtype="float32")
+
+    def in_rows(self, frame: Array) -> Array:
+        """`frame` with time along its rows. Done twice, it gives `frame` back."""
+        return frame.swapaxes(0, self.time_axis)
 
 
 def resized(spec: Spec, shape: Shape, key: str = "") -> Spec:

@@ -1,4 +1,4 @@
-"""Reads AffineTransformation's operands: images and N2D2's binary matrices."""
+"""Reads the operands of steps: images, N2D2's binary matrices and NumPy's arrays."""
 
 import struct
 from functools import lru_cache
@@ -24,6 +24,19 @@ def read_matrix(path: Path, key: str) -> Array:
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise SizeError(key, f"cannot read {path}: {reason}", fix="name an image or a .bin matrix") from error
+
+
+def read_npy(path: Path, key: str) -> Array:
+    """The file's finite numbers, as float64. Faults are blamed on `key`."""
+    try:
+        with path.open("rb") as file:
+            values = np.lib.format.read_array(file).astype(np.float64, casting="same_kind")
+    except (OSError, ValueError, TypeError, MemoryError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise SizeError(key, f"cannot read {path}: {reason}", fix="store real numbers with numpy.save") from error
+    if not (values.size and np.isfinite(values).all()):
+        raise SizeError(key, f"{path} is empty, or holds NaN or infinity", fix="store finite numbers")
+    return values
 
 
 @lru_cache(maxsize=16)

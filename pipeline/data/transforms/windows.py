@@ -17,6 +17,8 @@ class Window(StrEnum):
     GAUSSIAN = "Gaussian"
     BLACKMAN = "Blackman"
     KAISER = "Kaiser"
+    ROOT_HANN = "RootHann"
+    VORBIS = "Vorbis"
 
 
 DEFAULT_PARAMETERS = {Window.GAUSSIAN: 0.4, Window.BLACKMAN: 0.16, Window.KAISER: 5.0}
@@ -30,14 +32,18 @@ _SHAPES: dict[Window, Callable[[Array, float], Array]] = {
     Window.GAUSSIAN: lambda p, sigma: np.exp(-(((2 * p - 1) / sigma) ** 2) / 2),
     Window.BLACKMAN: lambda p, alpha: (1 - alpha - np.cos(2 * np.pi * p) + alpha * np.cos(4 * np.pi * p)) / 2,
     Window.KAISER: lambda p, beta: np.i0(beta * np.sqrt(1 - (2 * p - 1) ** 2)) / np.i0(beta),
+    Window.ROOT_HANN: lambda p, _: np.sin(np.pi * p),
+    Window.VORBIS: lambda p, _: np.sin(np.pi / 2 * np.sin(np.pi * p) ** 2),
 }
 
 
 @lru_cache(maxsize=32)
 def window(name: Window, size: int, *, periodic: bool, parameter: float | None = None) -> Array:
-    """A periodic window is the symmetric one of a sample more, without its last."""
+    """A periodic window is the symmetric one of a sample more, without its last. Vorbis has only one form."""
     if parameter is None:
         parameter = DEFAULT_PARAMETERS.get(name, 0)
-    values = _SHAPES[name](np.arange(size) / (size if periodic else size - 1), parameter) if size > 1 else np.ones(1)
+    steps = np.arange(size)
+    places = (steps + 0.5) / size if name == Window.VORBIS else steps / max(size if periodic else size - 1, 1)
+    values = _SHAPES[name](places, parameter) if size > 1 else np.ones(1)
     values.flags.writeable = False
     return values

@@ -43,6 +43,13 @@ def require_waveform(spec: Spec) -> None:
     require_dtype(spec, "float32", "float64", fix=TO_FLOAT)
 
 
+def require_frames(spec: Spec) -> Features:
+    if not isinstance(spec, Features):
+        fix = "put a Frame, STFT, spectrogram, mel or MFCC step before this one"
+        raise SizeError("", f"this step works on frames, but its input of {spec} does not come in frames", fix=fix)
+    return spec
+
+
 def known_rate(spec: Spec, declared: int | None, key: str = "SampleRate") -> float:
     """The waveform's rate, which must agree with the one that the section's `key` declares."""
     if declared and spec.sample_rate and declared != spec.sample_rate:

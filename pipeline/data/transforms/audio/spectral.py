@@ -13,7 +13,7 @@ from pipeline.data.transforms.audio.logarithm import Logarithm, LogKeys, LogScal
 from pipeline.data.transforms.audio.mel import DctNorm, MelBank, MelNorm, MelScale, Triangles, dct_matrix
 from pipeline.data.transforms.audio.stft import Framing, Normalization, Stft
 from pipeline.data.transforms.borders import Border
-from pipeline.data.transforms.frames import Features, NonNegative, Positive, Size, resized
+from pipeline.data.transforms.frames import Features, NonNegative, Origin, Positive, Size, resized
 from pipeline.data.transforms.windows import Window
 from pipeline.recipe.sections.registry import keys, section
 from pipeline.recipe.spec import Array, Spec
@@ -31,7 +31,8 @@ def framed_spec(spec: Spec, framing: Framing, width: int, time_axis: TimeAxis) -
     resized(spec, (frames, max(framing.span, width), channels), "Hop")  # The frames themselves must fit in memory.
     shape = (frames, width, channels) if time_axis is TimeAxis.ROWS else (width, frames, channels)
     frame_rate = spec.sample_rate and spec.sample_rate / framing.hop
-    return Features(shape, layout=spec.layout, time_axis=time_axis.axis, frame_rate=frame_rate)
+    origin = Origin(spec.sample_rate, samples, channels or 1, framing.hop, framing.length, framing.offset)
+    return Features(shape, layout=spec.layout, time_axis=time_axis.axis, frame_rate=frame_rate, origin=origin)
 
 
 def laid_out(values: Array, time_axis: TimeAxis) -> Array:
@@ -49,12 +50,15 @@ class Frame(Transformation):
     """Samples from the start of one frame to the start of the next."""
     pad_end: bool = False
     """Fill out the last frames with zeros instead of dropping them."""
+    causal: bool = False
+    """Cut frames as a device does: the first ends after Hop samples, and zeros flush the last sample through."""
     time_axis: TimeAxis = TimeAxis.ROWS
     """Rows gives frames x samples, as TensorFlow does; Columns gives samples x frames, as librosa does."""
 
     @property
     def framing(self) -> Framing:
-        return Framing(self.frame_length, self.hop, self.frame_length, False, Border.CONSTANT, self.pad_end)
+        length = self.frame_length
+        return Framing(length, self.hop, length, False, Border.CONSTANT, self.pad_end, self.causal)
 
     def output_spec(self, spec: Spec) -> Spec:
         return framed_spec(spec, self.framing, self.frame_length, self.time_axis)
@@ -89,6 +93,8 @@ class StftKeys(Transformation):
     """What padding is made of. torchaudio: MinusOneReflectBorder. The others: ConstantBorder, which is zeros."""
     pad_end: bool = False
     """Pad the last frames instead of dropping them, as TensorFlow's `pad_end` does."""
+    causal: bool = False
+    """Cut frames as a device does: the first ends after Hop samples, and zeros flush the last sample through."""
     normalization: Normalization = "None"
     """Divide the spectrum by the root of the window's energy or of FftLength, as torchaudio's `normalized` does."""
     power: Annotated[float, Field(gt=0, le=4)] | None = None
@@ -101,6 +107,8 @@ class StftKeys(Transformation):
         if stft.framing.length > stft.fft_length:
             problem = f"a frame of {stft.framing.length} samples does not fit in an FFT of {stft.fft_length}"
             raise SectionError("FrameLength", problem, fix=f"set FftLength to {stft.framing.length} or more")
+        if self.causal and self.center:
+            raise SectionError("Causal", "Causal and Center each say where frames lie", fix="keep one of them")
         if self.pad_end and stft.framing.center:
             raise SectionError("PadEnd", "PadEnd and Center both pad the end", fix="set Center=0, or remove PadEnd")
 
@@ -133,9 +141,10 @@ class StftKeys(Transformation):
             length=length,
             hop=self._required("Hop", self.hop or hop or fraction),
             span=fft_length if chosen(self.centered_window, defaults.centered_window) else length,
-            center=chosen(self.center, defaults.center),
-            border=self.border_type or defaults.border,
+            center=chosen(self.center, defaults.center and not self.causal),
+            border=self.border_type or (Border.CONSTANT if self.causal else defaults.border),
             pad_end=self.pad_end,
+            causal=self.causal,
         )
         shape = (self.window, self.periodic, self.window_parameter)
         return Stft(framing, fft_length, *shape, self.normalization, self.power or power)
@@ -144,8 +153,21 @@ class StftKeys(Transformation):
         stft = self.stft()
         framed_spec(spec, stft.framing, stft.fft_length, self.frames_along)
         framed = framed_spec(spec, stft.framing, width, self.frames_along)
-        frame_rate = known_rate(spec, self.sample_rate) / stft.framing.hop if self.sample_rate else framed.frame_rate
-        return replace(framed, frame_rate=frame_rate, convention=self.convention.value, power=power)
+        rate = known_rate(spec, self.sample_rate) if self.sample_rate else spec.sample_rate
+        assert framed.origin
+        origin = replace(
+            framed.origin,
+            sample_rate=rate,
+            fft_length=stft.fft_length,
+            lead=stft.lead,
+            window=stft.window.value,
+            periodic=stft.periodic,
+            window_parameter=stft.window_parameter,
+            gain=1 / stft.divisor,
+            centered=stft.framing.center,
+        )
+        frame_rate = rate and rate / stft.framing.hop
+        return replace(framed, frame_rate=frame_rate, convention=self.convention.value, power=power, origin=origin)
 
 
 @section("SpectrogramTransformation")

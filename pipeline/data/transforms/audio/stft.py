@@ -24,6 +24,8 @@ class Framing:
     center: bool
     border: Border
     pad_end: bool
+    causal: bool = False
+    """Whether frames are a device's: the first ends after one hop, and the last is the last to hold any sample."""
 
     @property
     def padding(self) -> int:
@@ -33,9 +35,11 @@ class Framing:
     @property
     def offset(self) -> int:
         """The index of the first frame's first sample."""
-        return (self.span - self.length) // 2 - self.padding
+        return self.hop - self.length if self.causal else (self.span - self.length) // 2 - self.padding
 
     def count(self, samples: int) -> int:
+        if self.causal:
+            return max(1, -(-(samples - self.offset) // self.hop))
         if self.pad_end:
             return -(-samples // self.hop)
         if samples + 2 * self.padding < self.span:
@@ -66,11 +70,28 @@ class Stft:
     def bins(self) -> int:
         return self.fft_length // 2 + 1
 
+    @property
+    def lead(self) -> int:
+        """Zeros before the frame in the FFT."""
+        return (self.framing.span - self.framing.length) // 2
+
+    @property
+    def divisor(self) -> float:
+        values = self._window()
+        energy = {"None": 1, "Window": np.sum(values * values), "FftLength": self.fft_length}[self.normalization]
+        return float(np.sqrt(energy or 1))
+
     def weights(self) -> Array:
         """The window, with the normalization folded in."""
-        values = window(self.window, self.framing.length, periodic=self.periodic, parameter=self.window_parameter)
-        energy = {"None": 1, "Window": np.sum(values * values), "FftLength": self.fft_length}[self.normalization]
-        return np.asarray(values / np.sqrt(energy or 1))
+        return self._window() / self.divisor
+
+    def _window(self) -> Array:
+        return window(self.window, self.framing.length, periodic=self.periodic, parameter=self.window_parameter)
+
+    def spectrum(self, waveform: Array) -> Array:
+        """(frames, channels, bins) in complex128."""
+        frames = np.pad(self.framing.cut(waveform) * self.weights(), ((0, 0), (0, 0), (self.lead, 0)))
+        return np.fft.rfft(frames, self.fft_length)
 
     def __call__(self, waveform: Array) -> Array:
         """(frames, channels, bins) in float64. A frame's place among the FFT's zeros changes no magnitude."""
