@@ -16,7 +16,11 @@ from pipeline.recipe.sections.registry import Role, Section, section_types
 _ROLES = {
     Role.DATABASE: ("Databases", "`[database]`, chosen by `Type`."),
     Role.PROVIDER: ("The stimuli provider", "`[sp]`."),
-    Role.TRANSFORMATION: ("Transformations", "`[sp.Transformation-NAME]`, chosen by `Type`. They run in file order."),
+    Role.TRANSFORMATION: (
+        "Transformations",
+        "`[sp.Transformation-NAME]`, chosen by `Type`, run in file order. A section of any other name with an `Input` "
+        "is a step anywhere in the graph.",
+    ),
     Role.STATISTICS: ("Data statistics", "`[sp.StimuliData-NAME]`."),
     Role.CELL: ("Cells", "A section of any other name that has an `Input`, chosen by `Type`."),
     Role.TARGET: ("Targets", "`[TENSOR.Target]` or `[TENSOR.Target-NAME]`, chosen by `Type`."),

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 
 from pipeline import __version__
 from pipeline.data.transformation import Transformation
+from pipeline.model.chain.links import Chain, Stage
 from pipeline.model.network import Network
 from pipeline.model.streaming.stream import Framing
 from pipeline.qgraph.backend import Backend
 from pipeline.qgraph.plan import Plan
 from pipeline.quant.settings import Override, Quantization
 from pipeline.recipe.sections.registry import Role, Section
-from pipeline.recipe.spec import Spec
+from pipeline.recipe.spec import Array, Spec
 from pipeline.runtime.base import Runner, Tensors
 from pipeline.runtime.session import CPU, ExecutionProvider
 from pipeline.support.errors import SectionError
@@ -47,6 +48,10 @@ class Context:
     """A few calibration inputs, for an export that `SHIPS_SAMPLES`."""
     release: str = __version__
     """Of the Quantini that made the plan, for files that name their producer."""
+    chain: Chain | None = None
+    """What follows the provider, where that is more than one model that reads it."""
+    initial_state: Mapping[str, Array] = field(default_factory=dict)
+    """The state inputs that do not start at zero. An export that keeps its state inside must start it so."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,10 @@ class Exporter(Section):
     def backend(self) -> Backend:
         """What the quantizer may use in this export's plan."""
         raise NotImplementedError
+
+    def for_stages(self, stages: tuple[Stage, ...]) -> "Exporter | None":
+        """What exports a chain of several stages as a whole. None gives each stage a folder of its own."""
+        return None
 
     def check(
         self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
@@ -100,5 +109,10 @@ class Exporter(Section):
         return False, "whether they compute the same is not known"
 
     def artifact(self, folder: Path) -> Path | None:
-        """The model file, where the export has one: its size is the one reported."""
+        """The model file, where the export has one."""
         return None
+
+    def size(self, folder: Path) -> int | None:
+        """The bytes that are reported."""
+        artifact = self.artifact(folder)
+        return artifact.stat().st_size if artifact else None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pipeline.backends.base import Context, Exporter
     from pipeline.data.stimuli import Stimuli
     from pipeline.model.cells.binding import Binding
+    from pipeline.model.chain.links import Chain
     from pipeline.model.network import Network
     from pipeline.model.streaming.stream import Stream
     from pipeline.qgraph.backend import Backend
@@ -32,7 +33,7 @@ class Checked:
     network: Network
     model_hashes: Mapping[str, str]
     """By section, the SHA-256 of the very bytes that each model was read from."""
-    stream: Stream
+    stream: Stream | Chain
     """How the network is fed. For a model that does not stream, it passes samples through."""
     inputs: tuple[Binding, ...]
     """Which of a stimulus's arrays goes to which model input."""

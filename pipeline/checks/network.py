@@ -15,7 +15,9 @@ from pipeline.model.cells.compose import Composition, compose
 from pipeline.model.cells.piece import Port
 from pipeline.model.cells.provided import SIZE_KEYS, Provided
 from pipeline.model.cells.sections import OnnxCell
+from pipeline.model.cells.stages import timing
 from pipeline.model.cells.wiring import UnknownError, Wiring
+from pipeline.model.parts import Part
 from pipeline.recipe.graph import Graph, Node
 from pipeline.recipe.sections.names import target_subject
 from pipeline.recipe.sections.registry import Role
@@ -48,7 +50,7 @@ def check_data(graph: Graph, wiring: Wiring, faults: Faults) -> Data:
     provider = graph.single(Role.PROVIDER)
     try:
         stimuli = build_stimuli(graph, inputs)
-        return Data(stimuli, Provided(provider, stimuli.specs) if provider else None, stimuli.labels)
+        return Data(stimuli, Provided(provider, stimuli.specs, stimuli.frame) if provider else None, stimuli.labels)
     except QuantiniError as error:
         faults.add(*(_for_streaming(problem, wiring) for problem in error.problems))
         _publish_failure(graph, error)
@@ -86,10 +88,13 @@ def _publish_failure(graph: Graph, error: QuantiniError) -> None:
 
 def check_model(wiring: Wiring, data: Data, faults: Faults) -> Model | None:
     graph = wiring.graph
-    steps = [step for name in wiring.order for step in faults.attempt(partial(_cell_steps, wiring, name)) or ()]
+    wired = [name for name in wiring.sections if name in wiring.pieces or name in wiring.operations]
+    steps = [step for name in wired for step in faults.attempt(partial(_wired_steps, wiring, name)) or ()]
     nodes = graph.of(Role.TARGET)
     found = list(filter(None, (_bind(node, wiring, data, faults) for node in nodes)))
     if wiring.problems or not wiring.pieces or len(wiring.pieces) < len(graph.of(Role.CELL)) or not data.provided:
+        return None
+    if len(wiring.operations) < len(graph.of(Role.STEP)):
         return None
     composition = faults.attempt(lambda: compose(wiring, [port for ports, _ in found for port in ports.values()]))
     if composition is None:
@@ -109,9 +114,9 @@ def try_cells(wiring: Wiring, faults: Faults) -> None:
             faults.attempt(partial(piece.specs, piece.outputs, prove=True))
 
 
-def _cell_steps(wiring: Wiring, name: str) -> list[Step]:
-    if name not in wiring.pieces:
-        return []
+def _wired_steps(wiring: Wiring, name: str) -> list[Step]:
+    if step := wiring.operations.get(name):
+        return [Step(name, step.step.TYPE, step.spec)]
     piece = wiring.pieces[name]
     cell = piece.node.config
     if not isinstance(cell, OnnxCell):
@@ -145,11 +150,11 @@ def _bind(node: Node[Any], wiring: Wiring, data: Data, faults: Faults) -> tuple[
 
 def _site(section: str, port: Port, spec: Spec, wiring: Wiring, data: Data) -> Site:
     stimuli = data.stimuli
-    framing = next(filter(None, (piece.stream.framing for piece in wiring.pieces.values())), None)
-    rate = stimuli.specs[0].sample_rate if stimuli else None
-    parts = wiring.piece(port.cell).sizes.anatomy.parts(port.tensor, spec.shape)
+    framing, rate, period = timing(wiring, port)
+    piece = wiring.pieces.get(port.cell)
+    parts = piece.sizes.anatomy.parts(port.tensor, spec.shape) if piece else (Part(""),)
     items = _UsedItems(stimuli) if stimuli else ()
-    return Site(section, port.tensor, spec, data.labels or (), rate, framing, items, parts)
+    return Site(section, port.tensor, spec, data.labels or (), rate, framing, items, parts, frame_seconds=period)
 
 
 def _renamed(site: Site, ports: Mapping[str, Port], names: Mapping[Port, str]) -> Site:
@@ -162,6 +167,10 @@ def _port_of(subject: str, key: str, node: Node[Any], wiring: Wiring) -> Port:
     cells = wiring.order
     if not cells:
         raise UnknownError
+    if subject in wiring.sections and subject not in cells:
+        if subject not in wiring.operations:
+            raise UnknownError
+        return Port(subject, subject)
     cell, comma, tensor = subject.partition(",")
     if comma and cell in cells:
         return wiring.find(tensor, [cell], node, key)

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from pipeline.backends.base import Context, Exporter, FrontEnd
+from pipeline.backends.stages import staged
 from pipeline.checks.checked import Checked
 from pipeline.checks.faults import Faults
 from pipeline.checks.network import Data, Model
+from pipeline.model.chain.links import Chain
 from pipeline.qgraph.backend import Backend
 from pipeline.quant.settings import Calibration, Override, Quantization
 from pipeline.recipe.graph import Graph, Node
@@ -113,7 +115,7 @@ def check_exports(data: Data, model: Model, settings: Settings, faults: Faults) 
         return
     context = _context(data, model, _metrics(model, settings))
     for node in settings.exports.values():
-        faults.passes(node, partial(node.config.check, network, quantization, overrides, context))
+        faults.passes(node, partial(staged(node.config, context).check, network, quantization, overrides, context))
 
 
 def _metrics(model: Model, settings: Settings) -> Metrics:
@@ -123,11 +125,12 @@ def _metrics(model: Model, settings: Settings) -> Metrics:
 
 
 def _context(data: Data, model: Model, metrics: Metrics) -> Context:
-    facts = data.stimuli.front_end if data.stimuli else None
-    if facts is None:
-        return Context(None, metrics.class_names())
-    steps = {field.name: getattr(facts, field.name) for field in fields(facts)}
-    return Context(FrontEnd(**steps, framing=model.composition.stream.framing), metrics.class_names())
+    stream, facts = model.composition.stream, data.stimuli.front_end if data.stimuli else None
+    chain, framing = (stream, None) if isinstance(stream, Chain) else (None, stream.framing)
+    streams = [stage.stream for stage in stream.stages] if isinstance(stream, Chain) else [stream]
+    front_end = FrontEnd(**vars(facts), framing=framing) if facts else None
+    initial = {name: values for each in streams for name, values in each.initial.items()}
+    return Context(front_end, metrics.class_names(), chain=chain, initial_state=initial)
 
 
 def _check_folder_names(exports: list[Node[Any]], faults: Faults) -> None:

@@ -37,6 +37,8 @@ class Stimuli:
         """The scored set's way from the database to the provider's output."""
         self.front_end: FrontEndFacts | None = loader.front_end
         """The fields of `export.base.FrontEnd`; None for tensors that are fed as stored."""
+        self.frame: Spec | None = loader.frame
+        """The last transformation's result, before it is laid out; likewise None."""
         self.batch_size: int = declaration.provider.batch_size
         self.seed: int = dataset.seed
         self.size_key: str = declaration.key

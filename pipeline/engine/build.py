@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from pipeline.backends.base import Context, Exporter
 from pipeline.backends.onnx.backend import FLOAT32, INT8
+from pipeline.backends.stages import staged
 from pipeline.checks.checked import Checked
 from pipeline.engine.digest import digest
 from pipeline.engine.options import Timing
@@ -56,6 +57,7 @@ class TaskGraph:
         unjudged = replace(checked.metrics, min_sqnr=None, max_accuracy_drop=None)
         self._measures = source("targets", unjudged, _measured)
         self._exporters = {name: node.config for name, node in checked.exports.items()}
+        self._writers = {name: staged(each, checked.context) for name, each in self._exporters.items()}
 
     @cached_property
     def _model_hash(self) -> str:
@@ -213,9 +215,9 @@ class TaskGraph:
         for name, node in checked.exports.items():
             planned, context = self._plan_of[name], self._context if node.config.SHIPS_SAMPLES else self._plain_context
             inputs = {
-                "exporter": node.config,
+                "exporter": self._writers[name],
                 "planned": planned,
-                "folder": export_task(name, node.config, planned, context, node),
+                "folder": export_task(name, self._writers[name], planned, context, node),
                 "precision": str(checked.backends[name].precision),
                 "probes": checked.network.probes,
                 "on": self._on,

@@ -30,7 +30,10 @@ class Network:
     """Inputs that always take the same value."""
 
     def parts(self, output: str) -> tuple[Part, ...]:
-        return self._anatomy.parts(output, self.outputs[output].shape)
+        """A step's result, which is no tensor of the model, is one part."""
+        from pipeline.model.parts import Part
+
+        return self._anatomy.parts(output, self.outputs[output].shape) if output in self.outputs else (Part(""),)
 
     @cached_property
     def _anatomy(self) -> Anatomy:

@@ -1,5 +1,6 @@
 """Turns a parsed recipe into a graph: a type for each section, and edges between them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,10 +45,20 @@ def build_graph(document: Document, overrides: Mapping[str, Entry] | None = None
 def _roles(document: Document) -> dict[str, Role]:
     roles = {}
     for name, section in document.sections.items():
-        role = role_of(name) or (Role.CELL if name != GLOBAL and section.get("Input") else None)
+        role = role_of(name) or (_wired_role(document, section) if name != GLOBAL and section.get("Input") else None)
         if role:
             roles[name] = role
     return roles
+
+
+def _wired_role(document: Document, raw: RawSection) -> Role:
+    entry = raw.get("Type")
+    try:
+        written = expand(document, raw, entry).strip().lower() if entry else ""
+    except RecipeError:
+        return Role.CELL  # Reading the section reports this.
+    is_step = written in map(str.lower, section_types(Role.STEP)) or re.fullmatch(".+transformation", written)
+    return Role.STEP if is_step else Role.CELL
 
 
 def _node(document: Document, raw: RawSection, role: Role) -> Node[Any]:
@@ -78,7 +89,10 @@ def _unknown_type(written: str, role: Role, types: Mapping[str, type[Section]]) 
     if role is Role.CELL and written in _NATIVE_LAYERS.split():
         message = f"the result depends on this native {written} layer, and N2D2's native layers are out of scope"
         return message, "export the trained network to ONNX, and load it with Type=ONNX"
+    if role is Role.CELL and f"{written}Transformation" in section_types(Role.STEP):
+        return f"there is no cell type {written!r}", f"did you mean {written}Transformation?"
     # Every name shares its ending, which would make any two of them look alike.
+    role = Role.TRANSFORMATION if role is Role.STEP else role
     ending = {Role.TRANSFORMATION: "Transformation", Role.DATABASE: "_Database"}.get(role, "")
     stems = {name.removesuffix(ending): name for name in types if name}
     stem = written.removesuffix(ending)

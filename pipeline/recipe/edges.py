@@ -10,10 +10,13 @@ from pipeline.recipe.sections.names import PROVIDERS, target_subject
 from pipeline.recipe.sections.registry import Role
 from pipeline.support.errors import Problem, RecipeError, did_you_mean
 
+WIRED = (Role.CELL, Role.STEP)
+"""The sections that have an `Input`."""
+
 
 @dataclass(frozen=True)
 class Link:
-    """An item of a cell's `Input`: the provider, a cell's outputs, a named cell's tensor, or any earlier model's."""
+    """An item of `Input`: the provider, a step, a cell's outputs, a named cell's tensor, or any earlier model's."""
 
     cell: str = ""
     tensor: str = ""
@@ -24,7 +27,7 @@ class Link:
 
 
 def links_of(graph: Graph, node: Node[Any]) -> list[Link]:
-    cells = {cell.name for cell in graph.of(Role.CELL)}
+    cells = _names(graph, *WIRED)
     links: list[Link] = []
     for word in (word.strip() for word in node.text("Input").split(",")):
         if not word:
@@ -40,7 +43,7 @@ def links_of(graph: Graph, node: Node[Any]) -> list[Link]:
 
 def models_before(graph: Graph, node: Node[Any]) -> list[str]:
     """The ONNX cells above `node` in the file, whose tensors it may name without their section."""
-    cells = graph.of(Role.CELL)
+    cells = [each for each in graph.nodes.values() if each.role in WIRED]
     return [cell.name for cell in cells[: cells.index(node)] if _is_model(cell)]
 
 
@@ -48,7 +51,7 @@ def connect(graph: Graph) -> list[Problem]:
     """Set every node's `inputs`. Edges that are at fault are left out, so the graph can always be ordered."""
     _connect_data(graph)
     problems: list[Problem] = []
-    for cell in graph.of(Role.CELL):
+    for cell in map(graph.nodes.__getitem__, _names(graph, *WIRED)):
         try:
             cell.inputs = _cell_inputs(graph, cell)
         except RecipeError as error:
@@ -60,7 +63,7 @@ def connect(graph: Graph) -> list[Problem]:
 
 def _is_model(node: Node[Any]) -> bool:
     # A cell whose Type is wrong gets the benefit of the doubt: that fault is reported already.
-    return getattr(node.kind, "TYPE", "ONNX") == "ONNX"
+    return node.role is Role.CELL and getattr(node.kind, "TYPE", "ONNX") == "ONNX"
 
 
 def _names(graph: Graph, *roles: Role) -> tuple[str, ...]:
@@ -94,7 +97,7 @@ def _cell_inputs(graph: Graph, cell: Node[Any]) -> tuple[str, ...]:
         elif models := models_before(graph, cell):
             inputs += models
         else:
-            known = [name for name in _names(graph, Role.PROVIDER, Role.CELL) if name != cell.name]
+            known = [name for name in _names(graph, Role.PROVIDER, *WIRED) if name != cell.name]
             fix = did_you_mean(link.tensor, known) or f"write one of {', '.join(known) or 'sp'}, with commas between"
             notes = ["a model's tensor can be named only below that model's section"] if known[1:] else []
             message = f"Input names {shorten(link.tensor)!r}, which is neither the provider nor a cell"
@@ -118,8 +121,8 @@ def _break_cycles(graph: Graph) -> list[Problem]:
 
 
 def _connect_results(graph: Graph) -> None:
-    cells = _names(graph, Role.CELL)
-    consumed = {name for cell in graph.of(Role.CELL) for name in cell.inputs}
+    cells = _names(graph, *WIRED)
+    consumed = {name for cell in cells for name in graph.nodes[cell].inputs}
     exports = _names(graph, Role.EXPORT)
     fixed = {
         Role.CALIBRATION: tuple(name for name in cells if name not in consumed),

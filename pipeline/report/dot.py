@@ -12,7 +12,7 @@ from pipeline.report.terminal_text import printable
 
 _SEAL = b"// Quantini replaces this file only while it has the checksum "
 _SHAPES = {Role.DATABASE: "cylinder", Role.CELL: "box3d", Role.TARGET: "ellipse", Role.EXPORT: "folder"}
-_READ_TENSORS = (Role.TRANSFORMATION, Role.STATISTICS, Role.PROVIDER, Role.CELL, Role.TARGET)
+_READ_TENSORS = (Role.TRANSFORMATION, Role.STATISTICS, Role.PROVIDER, Role.CELL, Role.STEP, Role.TARGET)
 
 
 def render_dot(checked: Checked) -> str:

@@ -58,6 +58,8 @@ class Site:
     items: Sequence[Item] = ()
     """What will be scored, so that a missing reference or annotation file is found before calibration."""
     parts: tuple[Part, ...] = (Part(""),)
+    frame_seconds: float | None = None
+    """The time from one frame's tensor to the next, where the recipe shows it."""
     others: Mapping[str, "Site"] = field(default_factory=dict)
     """The further tensors that the Target reads, by the key that names each."""
 

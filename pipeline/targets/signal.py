@@ -137,6 +137,8 @@ class _SignalAccumulator:
 
     def _rate(self, tensor: Array) -> int | None:
         site = self._site
+        if site.spec.sample_rate and not self._target.sample_rate:
+            return round(site.spec.sample_rate)
         if self._target.sample_rate or not site.sample_rate or not tensor.ndim:
             return self._target.sample_rate
         if site.framing:

@@ -35,7 +35,7 @@ class Timeline(Target):
     """The labels to detect. With Annotations these are event labels, and unset means all. Without, they are the
     database's labels, and cover whole recordings."""
     frame_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The time from one score to the next. Unset: Hop over the sample rate, for a streaming model fed a waveform."""
+    """The time from one score to the next. Unset: for a streaming model, what its Hop and the steps before it give."""
 
     @property
     def has_truth(self) -> bool:
@@ -51,14 +51,14 @@ class Timeline(Target):
         else:
             errors += self._unknown_labels([plain(label) for label in site.labels])
         if self._needs_clock() and self.period(site) is None:
-            problem = "the time between scores is unknown: it is worked out only where a waveform is streamed"
+            problem = "the time between scores is unknown: it is worked out only where audio is streamed"
             fix = "set FrameSeconds: for features 10 ms apart, of which the model takes two at a time, it is 0.02"
             errors.append(SectionError("FrameSeconds", problem, fix=fix))
         return errors
 
     def period(self, site: Site) -> float | None:
         if self.frame_seconds or not (site.framing and site.sample_rate) or site.framing.stacked:
-            return self.frame_seconds
+            return self.frame_seconds or site.frame_seconds
         return site.framing.hop / site.sample_rate
 
     def scores(self, site: Site, tensor: Array) -> Array:

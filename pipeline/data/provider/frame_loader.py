@@ -107,6 +107,7 @@ class FrameFeed:
         final = common(route.final for each in (shown, *routes.values()) for route in each.values())
         shape = declaration.shape or self._frames.output_shape(final.shape) or ()
         self.specs: tuple[Spec, ...] = (Spec(shape, "float32", final.sample_rate),)
+        self.frame: Spec | None = replace(final, dtype="float32")
         self.steps = self._steps(list(shown.values()))
         self.front_end: FrontEndFacts | None = self._front_end(scored, shown)
 

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from pipeline.data.items import Item, Split, file_digest
 from pipeline.data.transformation import Transformation
+from pipeline.data.transforms.frames import Features
 from pipeline.recipe.spec import Array, Shape, Spec, Step
 
 
@@ -29,6 +30,7 @@ class Loader(Protocol):
     specs: tuple[Spec, ...]
     steps: tuple[Step, ...]
     front_end: FrontEndFacts | None
+    frame: Spec | None
 
     def load(self, item: Item, split: Split) -> tuple[Array, ...]: ...
 
@@ -59,6 +61,8 @@ def common(specs: Iterable[Spec]) -> Spec:
     columns = zip(first.shape, *(spec.shape for spec in others), strict=False)
     shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in columns)
     rate = first.sample_rate if all(spec.sample_rate == first.sample_rate for spec in others) else None
+    if isinstance(first, Features) and first.origin and others:
+        first = dataclasses.replace(first, origin=dataclasses.replace(first.origin, samples=None))
     return dataclasses.replace(first, shape=shape, sample_rate=rate)
 
 

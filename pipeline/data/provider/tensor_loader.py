@@ -30,6 +30,7 @@ class _Input:
 
 class TensorFeed:
     front_end: FrontEndFacts | None = None
+    frame: Spec | None = None
 
     def __init__(self, dataset: Dataset, declaration: Declaration, model_inputs: Mapping[str, Spec] | None) -> None:
         self._dataset, self._declaration = dataset, declaration

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline import __version__
+from pipeline.backends import stages
 from pipeline.engine.build import export_task
 from pipeline.engine.digest import file_digest
 from pipeline.engine.outputs.folder import recover, staged
@@ -41,7 +42,8 @@ def export_again(run: Path, out: Path, release: str = "") -> Rebuilt:
     with staged(out, same_run=out.is_dir() and out.samefile(run)) as workshop.staging, workshop.cleanup:
         settings = settings_archive().unpack(_read(run, EXPORTS_FILE, manifest), run / EXPORTS_FILE, workshop.scratch())
         context = replace(settings.context, release=release or manifest.release)
-        for name, exporter in settings.exports.items():
+        for name, section in settings.exports.items():
+            exporter = stages.staged(section, context)
             planned = task(f"graph {name}", Planned, product=plans, export=name)
             folder = scheduler.get(export_task(name, exporter, planned, context))
             old, new = _below(name, manifest.outputs), _below(name, workshop.staging.hashes())

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pipeline.backends.base import Context, Exporter, FrontEnd
 from pipeline.checks.checked import Checked
 from pipeline.data.stimuli import Stimuli
+from pipeline.data.transforms.frames import Features, Origin
 from pipeline.engine.outputs.environment import cpu_features, optional_versions, origin, versions
 from pipeline.engine.outputs.manifest import DataRecord, Manifest
 from pipeline.engine.outputs.result import DataSummary, GraphNode
@@ -14,7 +15,9 @@ from pipeline.engine.task import Product
 from pipeline.engine.tasks.planning import PLAN_FILE
 from pipeline.engine.tasks.samples import SampleSet
 from pipeline.engine.tools import Tools
-from pipeline.model.streaming.stream import Framing
+from pipeline.model.chain.links import Chain, Operation, Stage
+from pipeline.model.chain.signals import Inlet, Outlet, Source
+from pipeline.model.streaming.stream import Framing, Stream
 from pipeline.recipe.load import Recipe
 from pipeline.recipe.sections.registry import Role, section_types
 from pipeline.recipe.spec import Spec
@@ -35,7 +38,8 @@ def settings_archive() -> Archive:
     """Made anew each time, since plug-ins add section types."""
     roles = Role.EXPORT, Role.TRANSFORMATION
     sections = {f"{role} {name}": kind for role in roles for name, kind in section_types(role).items()}
-    records = {kind.__name__: kind for kind in (ExportSettings, Context, FrontEnd, Framing, Spec)}
+    chain = Chain, Source, Operation, Stage, Inlet, Outlet, Stream, Features, Origin
+    records = {kind.__name__: kind for kind in (ExportSettings, Context, FrontEnd, Framing, Spec, *chain)}
     return Archive("set of export settings", 1, records | sections)
 
 
@@ -87,7 +91,7 @@ def graph_of(checked: Checked) -> tuple[GraphNode, ...]:
     nodes = checked.graph.nodes
     graph: list[GraphNode] = []
     for name, step in steps.items():
-        wired = name in nodes and nodes[name].role in (Role.CELL, Role.TARGET)
+        wired = name in nodes and nodes[name].role in (Role.CELL, Role.STEP, Role.TARGET)
         inputs = [each for each in nodes[name].inputs if each in steps] if wired else []
         inputs = inputs or [each.section for each in graph[-1:]]
         graph.append(GraphNode(name, step.description, str(step.spec), tuple(inputs)))

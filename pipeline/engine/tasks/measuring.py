@@ -148,7 +148,7 @@ def gather_result(
             precision=export.precision,
             path=(artifact or export.folder).relative_to(export.folder.parent).as_posix(),
             scored=assessed["runnable"],
-            bytes=artifact.stat().st_size if artifact else None,
+            bytes=export.exporter.size(export.folder),
             latency=latency.get(name),
             outputs=scores.get(name, {}).get("outputs", {}),
             targets=scores.get(name, {}).get("targets", {}),

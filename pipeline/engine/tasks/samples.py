@@ -12,6 +12,8 @@ from pipeline.data.stimuli import Item, Split, Stimuli
 from pipeline.engine.digest import digest
 from pipeline.engine.tools import Tools
 from pipeline.model.cells.binding import Binding
+from pipeline.model.chain.links import Chain
+from pipeline.model.chain.running import SideBySide, chain_samples, stage_model
 from pipeline.model.network import Network
 from pipeline.model.streaming.frames import frame_samples
 from pipeline.model.streaming.stream import Stream
@@ -124,13 +126,15 @@ class SampleSet(_TensorSequence):
 class FloatModel(Runner):
     """A Runner of single inferences, which also gives the inner tensors that Targets read."""
 
-    def __init__(self, tools: Tools, network: Network, stream: Stream, on: ExecutionProvider) -> None:
+    def __init__(self, tools: Tools, network: Network, stream: Stream | Chain, on: ExecutionProvider) -> None:
         self._tools, self.network, self.stream, self.on = tools, network, stream, on
         self._runner: Runner | None = None
         self._lock = threading.Lock()
 
-    def session(self, model: ModelProto) -> Session:
+    def session(self, model: ModelProto) -> Runner:
         """Another model, opened as this one is."""
+        if isinstance(self.stream, Chain) and len(stages := self.stream.stages) > 1:
+            return SideBySide(stages, [Session(stage_model(model, each), each.probes, on=self.on) for each in stages])
         return Session(model, self.network.probes, on=self.on)
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
@@ -152,6 +156,8 @@ class Inferences(_TensorSequence):
     @cached_property
     def _samples(self) -> Samples:
         shop, model = self._workshop, self._model
+        if isinstance(model.stream, Chain):
+            return chain_samples(model.stream, self._whole, model, progress=shop.progress, jobs=shop.jobs)
         return frame_samples(model.stream, self._whole, model, progress=shop.progress, jobs=shop.jobs)
 
     def __len__(self) -> int:

@@ -9,18 +9,20 @@ from pipeline.model.cells.binding import Binding
 from pipeline.model.cells.join import join
 from pipeline.model.cells.piece import Piece, Port
 from pipeline.model.cells.sections import OnnxCell
+from pipeline.model.cells.stages import chain_of, joined_stream, whole_arrays
 from pipeline.model.cells.wiring import Wiring
+from pipeline.model.chain.links import Chain
 from pipeline.model.network import Network
 from pipeline.model.signature import has_rank
 from pipeline.model.streaming.stream import Stream
 from pipeline.recipe.spec import Spec
-from pipeline.support.errors import RecipeError
 
 
 @dataclass(frozen=True)
 class Composition:
     network: Network
-    stream: Stream
+    stream: Stream | Chain
+    """How the network is fed: a chain if the recipe has steps in its graph, or several stages."""
     bindings: tuple[Binding, ...]
     names: Mapping[Port, str]
     """Each cell's tensors under their names in the network: the same, unless two cells share one."""
@@ -31,7 +33,7 @@ class Composition:
 def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
     """`wiring` must have no problems. `probes` are the tensors that Targets read."""
     pieces = [wiring.pieces[name] for name in wiring.order]
-    consumed = {port for piece in pieces for port in piece.sources.values()}
+    consumed = {port for piece in pieces for port in piece.sources.values()} - wiring.outlets.keys()
     outputs: dict[Port, Spec] = {}
     for piece in pieces:
         specs = piece.specs([value.name for value in piece.model.graph.output])
@@ -44,8 +46,7 @@ def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
             if Port(piece.name, name) not in consumed or name in state
         }
     names = _network_names(pieces)
-    inputs = {Port(p.name, name): spec for p in pieces for name, spec in p.inputs.items() if name not in p.sources}
-    stream = _joined_stream(pieces, {names[port]: spec for port, spec in inputs.items()}, names)
+    stream = joined_stream(pieces, names)
     model = pieces[0].model
     if len(pieces) > 1 or pieces[0].sources:
         model = join(wiring, pieces, names, set(outputs))
@@ -53,12 +54,17 @@ def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
         model,
         stream.inputs,
         {names[port]: spec for port, spec in outputs.items()},
-        tuple(dict.fromkeys(names[port] for port in probes if port not in outputs)),
+        tuple(dict.fromkeys(names[port] for port in probes if port not in outputs and port in names)),
         stream.state,
         stream.constants,
     )
+    hashes = {each.name: each.sha256 for each in pieces if each.sha256}
+    if wiring.operations or len({piece.stage for piece in pieces}) > 1:
+        taken = set(names.values())
+        names |= {Port(step, step): f"[{step}]" if step in taken else step for step in wiring.operations}
+        return Composition(network, chain_of(wiring, names, list(outputs), probes), whole_arrays(wiring), names, hashes)
     bindings = tuple(replace(binding, name=names[port]) for port, binding in wiring.bindings.items())
-    return Composition(network, stream, bindings, names, {each.name: each.sha256 for each in pieces if each.sha256})
+    return Composition(network, stream, bindings, names, hashes)
 
 
 def _network_names(pieces: list[Piece]) -> dict[Port, str]:
@@ -76,24 +82,3 @@ def _network_names(pieces: list[Piece]) -> dict[Port, str]:
         names[port] = fresh_name(f"{port.cell}/{port.tensor}", taken) if port.tensor in taken else port.tensor
         taken.add(names[port])
     return names
-
-
-def _joined_stream(pieces: list[Piece], inputs: Mapping[str, Spec], names: Mapping[Port, str]) -> Stream:
-    framed = [piece for piece in pieces if piece.stream.framing]
-    if framed and (
-        clash := [piece for piece in pieces if piece is not framed[0] and _reads_provider(piece, framed[0])]
-    ):
-        message = f"[{framed[0].name}] streams, so no other cell can read the provider"
-        raise RecipeError(clash[0].node.problem("Input", message, fix="give this cell a recipe of its own"))
-    return replace(
-        (framed or pieces)[0].stream,
-        inputs=inputs,
-        state={names[Port(p.name, a)]: names[Port(p.name, b)] for p in pieces for a, b in p.stream.state.items()},
-        constants={names[Port(p.name, name)]: value for p in pieces for name, value in p.stream.constants.items()},
-    )
-
-
-def _reads_provider(piece: Piece, first: Piece) -> bool:
-    """Directly, or by sharing one of the inputs of `first`."""
-    shared = any(port.cell == first.name and port.tensor in first.inputs for port in piece.sources.values())
-    return shared or piece.sources.keys() != piece.stream.data_inputs.keys()

@@ -11,6 +11,7 @@ import onnx
 from pipeline.ir.reading import tensor_names
 from pipeline.model.cells.adapt import with_last_axes_swapped, without_nodes
 from pipeline.model.cells.sections import OnnxCell
+from pipeline.model.chain.signals import Inlet
 from pipeline.model.load import load_model
 from pipeline.model.signature import CannotRunError, TensorSizes, declared
 from pipeline.model.streaming.check import frame_outputs
@@ -37,6 +38,10 @@ class Piece:
     """For one inference. Open sizes are filled in as the cell is wired."""
     sources: dict[str, Port] = field(default_factory=dict)
     """The inputs that another cell's tensor feeds."""
+    stage: str = ""
+    """The cell that it runs with, in one inference: itself, or the first of those that it reads directly."""
+    inlets: dict[str, Inlet] = field(default_factory=dict)
+    """The inputs that the provider, a step or another stage feeds."""
     resized: bool = False
     sha256: str = ""
 

@@ -1,9 +1,11 @@
 """What the provider hands to the cells, and what to say when a model cannot take it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pipeline.model.cells.binding import fit, fit_whole
+from pipeline.model.chain.signals import CHANNELS_FIRST, CHANNELS_LAST, LAYOUT, Source
 from pipeline.recipe.graph import Node
 from pipeline.recipe.spec import Shape, Spec, format_shape
 from pipeline.support.errors import Problem
@@ -16,6 +18,23 @@ class Provided:
     provider: Node[Any]
     specs: tuple[Spec, ...]
     """One for each array of a stimulus, without a batch axis."""
+    frame: Spec | None = None
+    """The last transformation's result, where there are transformations."""
+
+    @property
+    def channels_last(self) -> bool:
+        return self.provider.text("Layout").strip().upper() == "HWC"
+
+    @cached_property
+    def sources(self) -> tuple[Source, ...]:
+        """The arrays as the signals of a chain."""
+        first, name = self.specs[0], self.provider.name
+        if len(self.specs) > 1 or (not self.frame and not 0 < len(first.shape) <= 3):
+            return tuple(Source(f"{name},{index}", spec) for index, spec in enumerate(self.specs))
+        axes = CHANNELS_LAST if self.channels_last and (self.frame or len(first.shape) == 3) else CHANNELS_FIRST
+        laid_out = (1, 1, *first.shape)[-3:]
+        frame = self.frame or replace(first, shape=tuple(laid_out[axes.index(axis)] for axis in range(3)))
+        return (Source(name, replace(frame, layout=LAYOUT), axes),)
 
     @property
     def key(self) -> str:
@@ -49,7 +68,7 @@ class Provided:
         return ", ".join(f"{key}={self.provider.text(key)}" for key in keys if self.provider.given(key))
 
     def _fix(self, sample: Shape, needed: Shape, cell: Node[Any]) -> str:
-        channels_last = self.provider.text("Layout").strip().upper() == "HWC"
+        channels_last = self.channels_last
         if len(sample) == 3 and None not in sample:
             first, second, third = sample
             if channels_last and fit((third, first, second), (1, *needed)):

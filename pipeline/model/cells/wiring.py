@@ -1,4 +1,4 @@
-"""Feeds each cell from the provider or from earlier cells, and proves that the sizes agree."""
+"""Feeds each cell and step from the provider or from earlier ones, and proves that the sizes agree."""
 
 import logging
 from collections.abc import Iterable
@@ -13,9 +13,12 @@ from pipeline.model.cells.native import INPUT, native_model
 from pipeline.model.cells.piece import Piece, Port, load_piece
 from pipeline.model.cells.provided import Provided
 from pipeline.model.cells.sections import OnnxCell
+from pipeline.model.cells.steps import frame_by_frame, inlet, operation
+from pipeline.model.chain.links import Operation
+from pipeline.model.chain.signals import CHANNELS_FIRST, Inlet, Outlet, outlet
 from pipeline.model.signature import has_rank
 from pipeline.model.streaming.stream import Stream
-from pipeline.recipe.edges import Link, links_of, models_before
+from pipeline.recipe.edges import WIRED, Link, links_of, models_before
 from pipeline.recipe.graph import Graph, Node
 from pipeline.recipe.sections.registry import Role
 from pipeline.recipe.spec import Shape, Spec, format_shape
@@ -36,8 +39,8 @@ COMPUTED_KEYS = {
 }
 """What other values may borrow from a cell: an axis of its first input or output, taken as NCHW."""
 
-Source = Port | int
-"""A cell's tensor, or the index of one of the provider's arrays."""
+Source = Port | int | str
+"""A cell's tensor, the index of one of the provider's arrays, or a step's name."""
 
 
 class UnknownError(Exception):
@@ -52,11 +55,19 @@ class Wiring:
         self.problems: list[Problem] = []
         self.pieces: dict[str, Piece] = {}
         self.bindings: dict[Port, Binding] = {}
-        """The inputs that the provider feeds. Each array has one; further readers of it are wired to that input."""
+        """The inputs that the provider feeds. In a stage, further readers of an array are wired to the first."""
+        self.operations: dict[str, Operation] = {}
+        self.outlets: dict[Port, Outlet] = {}
+        """The outputs that steps or other stages read."""
+        self.signals: dict[str, Spec] = {}
         self._cells = [node for node in graph.ordered() if node.role is Role.CELL]
         self.order = [node.name for node in self._cells]
         """Every cell, after those that it reads."""
-        self._provided: Provided | None = None
+        self.sections = [node.name for node in graph.ordered() if node.role in WIRED]
+        """Those and the steps, likewise."""
+        self.provided: Provided | None = None
+        self._first_stage = ""
+        """That of the cells which read the provider alone, and do not stream."""
         self._connected: set[str] = set()
         for node in self._cells:
             try:
@@ -80,11 +91,12 @@ class Wiring:
 
     def connect(self, provided: Provided | None) -> None:
         """With nothing provided, which happens when the provider is at fault, the models' own sizes stand in."""
-        self._provided = provided
+        self.provided = provided
+        self.signals = {source.signal: source.spec for source in provided.sources} if provided else {}
         for node, (key, (side, axis)) in product(self._cells, COMPUTED_KEYS.items()):
             self.graph.publish(node.name, key, partial(self._computed, node, side, axis))
-        for node in self._cells:
-            self._connect_once(node)
+        for name in self.sections:
+            self._connect_once(self.graph.nodes[name])
 
     def find(self, name: str, cells: Iterable[str], reader: Node[Any], key: str) -> Port:
         """The tensor called `name` in one of `cells`. Raises SectionError, or UnknownError if a cell is at fault."""
@@ -106,7 +118,17 @@ class Wiring:
             raise UnknownError
         return self.pieces[cell]
 
+    def head(self, cell: str) -> Piece:
+        """The cell that opens this one's stage."""
+        return self.piece(self.piece(cell).stage or cell)
+
+    def fed(self, cell: str) -> Spec | None:
+        """The signal that this cell's stage runs on; the first, if there are several."""
+        return next((self.signals[each.source] for each in self.head(cell).inlets.values()), None)
+
     def spec(self, port: Port) -> Spec:
+        if port.cell in self.operations:
+            return self.operations[port.cell].tensor_spec
         return self.piece(port.cell).specs([port.tensor])[port.tensor]
 
     def _computed(self, node: Node[Any], side: str, axis: int) -> int:
@@ -125,19 +147,27 @@ class Wiring:
         return size
 
     def _connect_once(self, node: Node[Any]) -> None:
-        if node.name in self._connected or node.role is not Role.CELL:
+        if node.name in self._connected or node.role not in WIRED:
             return
         self._connected.add(node.name)
         for name in node.inputs:
             self._connect_once(self.graph.nodes[name])
         try:
-            self._connect_cell(node)
+            (self._connect_cell if node.role is Role.CELL else self._connect_step)(node)
         except UnknownError:
             return
         except SectionError as error:
             self.problems.append(node.locate(error))
         except RecipeError as error:
             self.problems += error.problems
+
+    def _connect_step(self, node: Node[Any]) -> None:
+        node.config  # noqa: B018  Its keys' faults are told even if its inputs are unknown.
+        if not node.inputs:
+            raise UnknownError
+        sources = (each for link in links_of(self.graph, node) for each in self._linked(node, link))
+        self.operations[node.name] = step = operation(node, [self._signal(source) for source in sources])
+        self.signals[node.name] = step.spec
 
     def _connect_cell(self, node: Node[Any]) -> None:
         cell = node.config
@@ -149,31 +179,90 @@ class Wiring:
             model = native_model(cell, node.name, spec)
             self.pieces[node.name] = Piece(node, model, Stream({INPUT: spec}), {INPUT: spec})
         piece = self.piece(node.name)
-        wanted = piece.stream.data_inputs
-        for (name, spec), source in zip(wanted.items(), self._sources(node, list(wanted)), strict=True):
-            if isinstance(source, Port):
-                self._wire(piece, name, spec, source)
-            elif self._provided:
-                self._bind(piece, name, spec, source, self._provided)
+        names = list(piece.stream.data_inputs)
+        sources = dict(zip(names, self._sources(node, names), strict=True))
+        piece.stage = self._stage_of(piece, list(sources.values()))
+        if piece.stage == piece.name and not any(isinstance(source, int) for source in sources.values()):
+            frame_by_frame(piece, [self._signal(source)[1] for source in sources.values()])
+        for name, source in sources.items():
+            wanted = piece.stream.data_inputs[name]
+            if isinstance(source, int):
+                if self.provided:
+                    self._bind(piece, name, wanted, source, self.provided)
+            elif isinstance(source, Port) and piece.stage != piece.name:
+                self._wire(piece, name, wanted, source)
+            else:
+                self._feed(piece, inlet(piece, name, *self._signal(source)))
 
-    def _batched(self, index: int) -> Spec:
-        if self._provided is None:
+    def _stage_of(self, piece: Piece, sources: list[Source]) -> str:
+        """A cell joins those that it reads, unless it streams, reads a step, or reads several stages."""
+        if piece.stream.framing or any(isinstance(source, str) for source in sources):
+            return piece.name
+        if all(isinstance(source, int) for source in sources):
+            self._first_stage = self._first_stage or piece.name
+        stages = {self.head(each.cell).name if isinstance(each, Port) else self._first_stage for each in sources}
+        return stages.pop() if len(stages) == 1 else piece.name
+
+    def _signal(self, source: Source) -> tuple[str, Spec]:
+        if isinstance(source, Port):
+            name = self._outlet(source).signal
+        elif isinstance(source, int):
+            name = self.provided.sources[source].signal if self.provided else ""
+        else:
+            name = source
+        if name not in self.signals:
             raise UnknownError
-        spec = self._provided.specs[index]
+        return name, self.signals[name]
+
+    def _outlet(self, port: Port) -> Outlet:
+        piece, head, fed = self.piece(port.cell), self.head(port.cell), self.fed(port.cell)
+        if port.tensor not in piece.outputs:
+            problem = f"only a model's outputs can be read here, and those of [{piece.name}] are"
+            fix = f"export the model with {port.tensor} as an output, or drop what follows it with Ignore"
+            raise SectionError("Input", f"{problem} {', '.join(piece.outputs)}", fix=fix)
+        if fed is None:
+            raise UnknownError
+        name = piece.name if len(piece.outputs) == 1 else f"{piece.name},{port.tensor}"
+        found = outlet(name, port.tensor, self.spec(port), head.stream.framing, fed, next(iter(head.inlets.values())))
+        self.outlets[port], self.signals[name] = found, found.spec
+        return found
+
+    def _feed(self, piece: Piece, found: Inlet) -> None:
+        name = found.tensor
+        piece.inlets[name] = found
+        if not piece.stream.framing:
+            piece.inputs[name] = found.spec
+        elif None in piece.inputs[name].shape:
+            piece.inputs[name] = _frame_of(piece, name, found.spec)
+
+    def _batched(self, source: int | str) -> Spec:
+        if isinstance(source, str):
+            signal = self._signal(source)[1]
+            return Spec((1, *(signal.shape[axis] for axis in CHANNELS_FIRST)), signal.dtype)
+        if self.provided is None:
+            raise UnknownError
+        spec = self.provided.specs[source]
         return Spec((1, *spec.shape), spec.dtype)
 
     def _sources(self, node: Node[Any], inputs: list[str]) -> list[Source]:
         links = links_of(self.graph, node)
-        arrays = len(self._provided.specs) if self._provided else len(inputs)
+        arrays = len(self.provided.specs) if self.provided else len(inputs)
         if all(link.from_provider for link in links) and arrays > 1 and len(links) in (1, len(inputs)):
             return self._arrays_for(inputs, arrays)
         turns = iter(range(len(links)))
         sources: list[Source] = []
         for link in links:
-            sources += [min(next(turns), arrays - 1)] if link.from_provider else self._ports(node, link)
+            sources += [min(next(turns), arrays - 1)] if link.from_provider else self._linked(node, link)
         if len(sources) != len(inputs):
             raise _wrong_count(node, inputs, sources)
         return sources
+
+    def _linked(self, node: Node[Any], link: Link) -> list[Source]:
+        if link.from_provider:
+            return list(range(len(self.provided.specs) if self.provided else 1))
+        if link.cell and self.graph.nodes[link.cell].role is Role.STEP:
+            return [link.cell]
+        return [*self._ports(node, link)]
 
     def _arrays_for(self, inputs: list[str], arrays: int) -> list[Source]:
         names = list(self.provider_inputs() or ())
@@ -200,19 +289,16 @@ class Wiring:
             fix = "export the model with a float input, or feed it integers from a tensor database"
             raise SectionError("File", problem, fix=fix)
         spec = Spec(shape, wanted.dtype)
-        if not piece.stream.framing:
-            piece.inputs[name] = spec
-        elif None in piece.inputs[name].shape:
-            piece.inputs[name] = _frame_of(piece, name, spec)
-        first = next((port for port, binding in self.bindings.items() if binding.index == index), None)
+        source = provided.sources[index]
+        self._feed(piece, Inlet(name, source.signal, source.axes, spec))
+        own = (port for port in self.bindings if self.pieces[port.cell].stage == piece.stage)
+        first = next((port for port in own if self.bindings[port].index == index), None)
         if first is None:
             self.bindings[Port(piece.name, name)] = Binding(name, index, spec)
         else:
             piece.sources[name] = first
 
     def _wire(self, piece: Piece, name: str, wanted: Spec, port: Port) -> None:
-        if piece.stream.framing:
-            raise SectionError("Input", "a streaming cell must read the provider", fix="write Input=sp")
         given = self.spec(port)
         shape = fit(given.shape[1:], wanted.shape, loose=True) or fit_whole(given.shape, wanted.shape)
         if shape is None or not _ranked(piece, name):
@@ -255,7 +341,8 @@ def _wiring_fix(given: Shape, wanted: Shape) -> str:
 
 
 def _wrong_count(node: Node[Any], inputs: list[str], sources: list[Source]) -> SectionError:
-    given = ", ".join(source.tensor if isinstance(source, Port) else "the stimulus" for source in sources)
+    words = (each.tensor if isinstance(each, Port) else each for each in sources)
+    given = ", ".join(word if isinstance(word, str) else "the stimulus" for word in words)
     if not isinstance(node.config, OnnxCell):
         return SectionError("Input", f"this cell takes one tensor, not {given}", fix="name one, as Input=CELL,TENSOR")
     problem = f"the model takes {len(inputs)} ({', '.join(inputs)}), but Input gives {len(sources)} ({given})"

@@ -32,10 +32,19 @@ class Samples(Protocol):
 
 
 def frame_samples(
-    stream: Stream, recordings: Samples, model: Runner, *, progress: Progress = silent, jobs: int = 1
+    stream: Stream,
+    recordings: Samples,
+    model: Runner,
+    *,
+    progress: Progress = silent,
+    jobs: int = 1,
+    spooled: bool = False,
 ) -> Samples:
-    """Complete inputs for single inferences. `model` is the float model itself, not a runner of recordings."""
-    if stream.framing:
+    """Complete inputs for single inferences. `model` is the float model itself, not a runner of recordings.
+
+    With `spooled`, whole samples too are read once and kept, as frames are.
+    """
+    if stream.framing or spooled:
         return _Frames(stream, recordings, model, progress, jobs)
     return _WithConstants(stream, recordings) if stream.constants else recordings
 
@@ -70,7 +79,9 @@ class _Frames:
             jobs,
         )
         every = range(len(recordings))
-        counts = list(ordered_map(lambda index: stream.frame_count(recordings[index]), every, jobs))
+        counts = [1] * len(every)
+        if stream.framing:
+            counts = list(ordered_map(lambda index: stream.frame_count(recordings[index]), every, jobs))
         self._counts = counts
         self._chosen = _choose(counts, stream.calibration_frames)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as this object.
@@ -93,7 +104,7 @@ class _Frames:
 
     def name(self, index: int) -> str:
         recording, frame = self._chosen[index]
-        return f"{self._recordings.name(int(recording))}, frame {frame}"
+        return self._recordings.name(int(recording)) + (f", frame {frame}" if self._stream.framing else "")
 
     def group(self, index: int) -> Hashable:
         recording, frame = map(int, self._chosen[index])

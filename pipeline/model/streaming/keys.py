@@ -1,8 +1,10 @@
 """The keys that make an ONNX cell a streaming one, and their check against the model."""
 
 import re
+import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -17,10 +19,14 @@ from pipeline.support.errors import SectionError, SizeError, did_you_mean
 @keys
 class StreamKeys(Section):
     state: tuple[str, ...] = ()
-    """`INPUT=OUTPUT` pairs: at each frame, the input takes what the output gave at the frame before. It is zero at
-    the start of each recording."""
+    """`INPUT=OUTPUT` pairs: at each frame, the input takes what the output gave at the frame before. It starts each
+    recording at zero, or at its InitialState."""
     state_shapes: tuple[str, ...] = ()
     """`INPUT=2x1x128` pairs, for state whose sizes the model leaves open. Otherwise an open size is 1."""
+    initial_state: tuple[str, ...] = ()
+    """`INPUT=VALUE` pairs, for state that does not start at zero. Commas separate a tensor's values."""
+    initial_state_file: Path | None = None
+    """The same from an `.npz` file, with an array for each such input under its name."""
     constants: tuple[str, ...] = ()
     """`INPUT=VALUE` pairs for inputs that never change, such as `sr=16000`. Commas separate a tensor's values."""
     frame_length: Annotated[PositiveInt, Field(le=2**24)] | None = None
@@ -46,6 +52,7 @@ class StreamKeys(Section):
         specs = dict(inputs)
         state: dict[str, str] = {}
         constants: dict[str, Array] = {}
+        initial: dict[str, Array] = {}
 
         def set_shape(name: str, text: str) -> None:
             specs[name] = _shaped(name, text, specs[name])
@@ -57,12 +64,23 @@ class StreamKeys(Section):
         def add_constant(name: str, text: str) -> None:
             if name in state:
                 raise SectionError("Constants", f"{name} is also a State input", fix="keep it in one of the two")
-            constants[name] = _constant(name, text, specs[name])
+            constants[name] = _tensor("Constants", name, text, specs[name])
             specs[name] = replace(specs[name], shape=constants[name].shape)
+
+        def start_at(name: str, text: str) -> None:
+            _require_state("InitialState", name, state)
+            initial[name] = _tensor("InitialState", name, text, specs[name])
 
         errors += _each_pair("StateShapes", self.state_shapes, inputs, set_shape)
         errors += _each_pair("State", self.state, inputs, add_state, outputs)
         errors += _each_pair("Constants", self.constants, inputs, add_constant)
+        if not errors:
+            errors += _each_pair("InitialState", self.initial_state, inputs, start_at)
+        try:
+            if self.initial_state_file and not errors:
+                initial |= _stored_state(self.initial_state_file, {name: specs[name] for name in state}, initial)
+        except SectionError as error:
+            errors.append(error)
         data = {name: spec for name, spec in specs.items() if name not in state and name not in constants}
         framing = None
         if not data and (state or constants):
@@ -73,7 +91,7 @@ class StreamKeys(Section):
                 specs |= {name: _frame_spec(name, spec, framing) for name, spec in data.items()}
             except SectionError as error:
                 errors.append(error)
-        return Stream(specs, framing, state, constants, self.calibration_frames), errors
+        return Stream(specs, framing, state, constants, self.calibration_frames, initial), errors
 
     def _framing(self, data: Mapping[str, Spec]) -> Framing:
         if self.calibration_frames == 0:
@@ -178,16 +196,14 @@ def _compatible(left: Spec, right: Spec) -> bool:
     return same_rank and all(a is None or b is None or a == b for a, b in zip(left.shape, right.shape, strict=True))
 
 
-def _constant(name: str, text: str, spec: Spec) -> Array:
+def _tensor(key: str, name: str, text: str, spec: Spec) -> Array:
     words = [{"true": "1", "false": "0"}.get(word.lower(), word) for word in text.split(",")]
     try:
         exact = np.array(words, np.float64)
     except ValueError:
-        raise SectionError("Constants", f"{text} is not a number", fix=f"write {name}=16000 or the like") from None
-    with np.errstate(all="ignore"):
-        values = exact.astype(spec.dtype)
-    if not np.isfinite(values).all() or (values.dtype.kind != "f" and not np.array_equal(values, exact)):
-        raise SectionError("Constants", f"input {name} is {spec.dtype}, which cannot hold {text}")
+        example = 16000 if key == "Constants" else 0.5
+        raise SectionError(key, f"{text} is not a number", fix=f"write {name}={example} or the like") from None
+    values = _typed(key, name, exact, spec, text)
     shape = [size or 1 for size in spec.shape]
     if values.size == 1:
         return np.full(shape, values[0])
@@ -195,8 +211,43 @@ def _constant(name: str, text: str, spec: Spec) -> Array:
         return values
     if values.size != np.prod(shape):
         problem = f"input {name} is {format_shape(spec.shape)}, but {values.size} values are given"
-        raise SizeError("Constants", problem, fix="give one value for all, or one for each")
+        raise SizeError(key, problem, fix="give one value for all, or one for each")
     return values.reshape(shape)
+
+
+def _typed(key: str, name: str, exact: Array, spec: Spec, described: str) -> Array:
+    with np.errstate(all="ignore"):
+        values = exact.astype(spec.dtype)
+    if not np.isfinite(values).all() or (values.dtype.kind != "f" and not np.array_equal(values, exact)):
+        raise SectionError(key, f"input {name} is {spec.dtype}, which cannot hold {described}")
+    return values
+
+
+def _require_state(key: str, name: str, state: Mapping[str, object]) -> None:
+    if name not in state:
+        fix = did_you_mean(name, state) or f"name one of those in State: {', '.join(state) or 'it has none'}"
+        raise SectionError(key, f"{name} is not a state input", fix=fix)
+
+
+def _stored_state(path: Path, state: Mapping[str, Spec], listed: Mapping[str, Array]) -> dict[str, Array]:
+    key, fix = "InitialStateFile", "write it with numpy.savez(path, INPUT=array)"
+    try:
+        with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
+            stored = {name: file[name].astype(np.float64, casting="same_kind") for name in file}
+    except (OSError, ValueError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+        raise SectionError(key, f"cannot read {path}: {error}", fix=fix) from error
+    if not stored:
+        raise SectionError(key, f"{path} holds no arrays", fix=fix)
+    for name, values in stored.items():
+        _require_state(key, name, state)
+        shape = [size or 1 for size in state[name].shape]
+        if name in listed:
+            raise SectionError(key, f"{name} is in InitialState too", fix="keep one of the two")
+        if values.squeeze().shape != tuple(size for size in shape if size != 1):
+            problem = f"{name} is {format_shape(values.shape)} in {path.name}, but the input is {state[name]}"
+            raise SizeError(key, problem, fix="store it in the input's shape")
+        stored[name] = _typed(key, name, values, state[name], f"the values in {path.name}").reshape(shape)
+    return stored
 
 
 def _frame_spec(name: str, spec: Spec, framing: Framing) -> Spec:
@@ -207,6 +258,8 @@ def _frame_spec(name: str, spec: Spec, framing: Framing) -> Spec:
             frame = f"Context={framing.context} and FrameLength={framing.length} make frames of {steps} steps"
             problem = f"{frame}, but input {name} ({format_shape(spec.shape)}) takes {declared} on axis {framing.axis}"
             fix = f"make them add up to {declared}, or set FrameAxis; if {name} is not the data, list it in State"
+            if steps in spec.shape[1:]:
+                fix = f"write FrameAxis={spec.shape.index(steps, 1)}"
             raise SizeError("FrameLength", problem, fix=fix)
         shape[framing.axis] = steps
     return replace(spec, shape=(shape[0] or 1, *shape[1:]) if shape else ())

@@ -59,6 +59,8 @@ class Stream:
     """Each state input and the output that feeds it at the next frame."""
     constants: Mapping[str, Array] = field(default_factory=dict)
     calibration_frames: int = -1
+    initial: Mapping[str, Array] = field(default_factory=dict)
+    """The state inputs that start a recording at other values than zero."""
 
     @property
     def data_inputs(self) -> dict[str, Spec]:
@@ -93,10 +95,11 @@ class Stream:
 
     def initial_state(self) -> Tensors:
         specs = {name: self.inputs[name] for name in self.state}
-        return {name: np.zeros([1 if n is None else n for n in s.shape], s.dtype) for name, s in specs.items()}
+        zeros = {name: np.zeros([1 if n is None else n for n in s.shape], s.dtype) for name, s in specs.items()}
+        return zeros | dict(self.initial)
 
     def trace(self, model: Runner, recording: Tensors) -> Iterator[tuple[Tensors, Tensors]]:
-        """Each frame's complete inputs and its outputs, starting from a state of zeros."""
+        """Each frame's complete inputs and its outputs, from the initial state on."""
         state = self.initial_state()
         for frame in self.frames(recording):
             feeds = frame | state

@@ -17,6 +17,8 @@ class Role(StrEnum):
     TRANSFORMATION = "transformation"
     STATISTICS = "statistics"
     CELL = "cell"
+    STEP = "step"
+    """A transformation that has an `Input`."""
     TARGET = "target"
     CALIBRATION = "calibration"
     QUANTIZATION = "quantization"
@@ -62,4 +64,4 @@ def section(type_name: str = "") -> Callable[[type[S]], type[S]]:
 
 
 def section_types(role: Role) -> Mapping[str, type[Section]]:
-    return _TYPES[role]
+    return _TYPES[Role.TRANSFORMATION if role is Role.STEP else role]

@@ -114,7 +114,7 @@ def _home_by_content(section: RawSection) -> str:
     written = entry.value.lower() if entry else None
     homes = {
         Role.DATABASE: "name it [database], or name it in that section's LoadMore",
-        Role.TRANSFORMATION: "name it [sp.Transformation-NAME]",
+        Role.TRANSFORMATION: "name it [sp.Transformation-NAME], or give it an Input",
         Role.CELL: _NEEDS_INPUT,
         Role.EXPORT: "name it [export.NAME]",
     }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.backends.c.frontend.program import Handler, Program, Stage, call, literal
+from pipeline.backends.c.frontend.program import Handler, NotExportableError, Program, Stage, call, literal
 from pipeline.data.transforms.audio.common import TimeAxis
 from pipeline.data.transforms.audio.logarithm import Logarithm
 from pipeline.data.transforms.audio.spectral import MFCC, Frame, MelKeys, MelSpectrogram, Spectrogram, StftKeys
@@ -13,6 +13,8 @@ from pipeline.data.transforms.borders import Border
 def _cut(program: Program, stage: Stage, framing: Framing, time_axis: TimeAxis) -> None:
     program.framing, program.frames_in_rows = framing, time_axis is TimeAxis.ROWS
     program.frames, program.width = stage.after.shape[time_axis.axis] or 0, framing.length
+    if framing.causal:
+        raise NotExportableError("cuts causal frames, which have no C form here")
     if framing.border is Border.WRAP and (framing.center or framing.pad_end):
         program.whole_clip.append(stage.section)
 

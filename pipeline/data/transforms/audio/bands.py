@@ -188,7 +188,9 @@ class Concatenate(Combination):
         wider = self.stack == "Features"
         if len(set(channels if wider else widths)) > 1:
             problem = f"{' and '.join(map(str, specs))} differ in their {'channels' if wider else 'width'}"
-            raise SizeError("Stack", problem, fix=f"make them agree, or set Stack={'Channels' if wider else 'Features'}")
+            raise SizeError(
+                "Stack", problem, fix=f"make them agree, or set Stack={'Channels' if wider else 'Features'}"
+            )
         sizes = (sum(widths), channels[0]) if wider else (widths[0], sum(channels))
         return replace(features[0].with_width(*sizes), power=None)
 

@@ -55,7 +55,9 @@ def _normalized(weights: Array, analysis: Array, hop: int) -> Array:
 
 def _origin(spec: Spec) -> Origin:
     origin = require_frames(spec).origin
-    assert origin, "whatever cuts frames says where they lie"
+    if origin is None:
+        fix = "cut the frames in the recipe, with a Frame or STFT step"
+        raise SizeError("", f"nothing says where the frames of {spec} lie in a waveform", fix=fix)
     return origin
 
 

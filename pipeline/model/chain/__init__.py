@@ -1,0 +1,1 @@
+"""Steps before, between and after a recipe's models."""
