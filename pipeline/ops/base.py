@@ -17,6 +17,10 @@ OPEN: Ends = (-math.inf, math.inf)
 class UnsupportedError(Exception):
     """A form of an operator that a backend lacks. The message says so of the node: "it is dilated"."""
 
+    def __init__(self, reason: str, fix: str = "") -> None:
+        super().__init__(reason)
+        self.fix = fix
+
 
 class Extent(Protocol):
     """What calibration saw of a tensor."""

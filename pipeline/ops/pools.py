@@ -21,5 +21,5 @@ ENTRIES = {
     "ReduceL2": Operator(inner_peak=lambda _, data, result: result.peak**2),
     "MaxPool": Operator(Kind.KEEPING, Channels.SPATIAL, window=sliding_window),
     "GlobalMaxPool": Operator(Kind.KEEPING, Channels.SPATIAL),
-    "ReduceMax": Operator(Kind.KEEPING),
+    **dict.fromkeys(("ReduceMax", "ReduceMin"), Operator(Kind.KEEPING)),
 }

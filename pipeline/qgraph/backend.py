@@ -24,6 +24,8 @@ class Compute(StrEnum):
 class Form(StrEnum):
     FLOAT_RESULT = "float result"
     """Its integer kernel can give floats, so that a last result need not be rounded."""
+    INTEGER_ROWS = "integer rows"
+    """A Softmax or a normalization can stay between integer layers."""
     FOLDED_WEIGHTS = "folded weights"
     """Integer weights can be turned to floats once, when the model is loaded."""
     BIAS_APART = "bias apart"

@@ -14,7 +14,7 @@ from pipeline.ops.linear import Linear
 from pipeline.ops.recurrent import state_bound
 from pipeline.ops.table import operator
 from pipeline.ops.windows import Window
-from pipeline.qgraph.backend import ANY_PRECISION, Backend, Compute
+from pipeline.qgraph.backend import ANY_PRECISION, Backend, Compute, Form
 from pipeline.qgraph.encoding import Assignment, Encoding, Mode
 from pipeline.qgraph.plan import Edge, Node, Plan
 from pipeline.qgraph.qdq import qdq_model
@@ -151,6 +151,7 @@ class _Builder:
         if entry.kind in _CHAINED and node_key(node) not in self._bits:
             return Compute.FLOAT
         integer = has_integers or entry.kind not in (Kind.FLOAT, Kind.LAYER) or self._is_product(node)
+        integer |= node_key(node) in self._bits and self._backend.has(node.op_type, Form.INTEGER_ROWS)
         bits = self._input_bits(node) if integer and node_key(node) in self._edges else 0
         wanted = Compute.INT8 if bits == 8 else Compute.INT16
         if bits and self._backend.has(node.op_type, wanted):

@@ -7,7 +7,7 @@ nothing: that keeps attention masks, mixed-unit outputs and final logits out of 
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from math import inf
 
 import numpy as np
 import onnx_ir as ir
@@ -92,6 +92,8 @@ class Placement:
             return kind if product or Linear.of(node) else Kind.FLOAT
         if not operands or node.domain == DOMAIN:
             return Kind.FLOAT
+        if self._rules.backend.has(node.op_type, Form.INTEGER_ROWS):
+            return Kind.RESCALING
         if kind not in (Kind.CLAMP, Kind.POINTWISE, Kind.BINARY):
             return kind
         roots = {self._roots.get(value, value) for value in operands}
@@ -131,15 +133,16 @@ class Placement:
         layers = (node for node, kind in self.kinds.items() if kind is Kind.LAYER)
         self._wanted.update(self.unit_result(node) for node in layers if not self._can_end_in_float(node))
         for node, kind in reversed(self.kinds.items()):
-            weighted = kind is Kind.LAYER or self._has_only_integer_kernels(node)
+            weighted = kind is Kind.LAYER or self._is_quickest_in_integers(node)
             if weighted or any(v in self._wanted and v in self._supplied for v in node.outputs):
                 self.integer_nodes.add(node)
                 self._wanted.update(self.operands(node))
 
-    def _has_only_integer_kernels(self, node: ir.Node) -> bool:
-        has = partial(self._rules.backend.has, node.op_type)
+    def _is_quickest_in_integers(self, node: ir.Node) -> bool:
+        """By enough to pay for rounding its input."""
+        costs = self._rules.backend.kernels(node.op_type).costs
         weighted = operator(node).weights and operator(node).kind is not Kind.KEEPING
-        return bool(weighted) and has(Compute.INT8) and not has(Compute.WEIGHT_ONLY)
+        return bool(weighted) and 2 * costs.get(Compute.INT8, inf) < costs.get(Compute.WEIGHT_ONLY, inf)
 
     def _can_end_in_float(self, layer: ir.Node) -> bool:
         """A convolution may run on integer kernels only if its result is rounded. On a single position it is a

@@ -98,7 +98,7 @@ def choose_strategy(model: ir.Model, request: Request, sizes: Mapping[str, float
         backend,
         next(keys),
         next(keys),
-        frozenset(wide),
+        frozenset((*wide, *_before_rows(placement, backend))),
         frozenset(map(node_key, front_end - pinned)),
         fragile,
         work,
@@ -183,6 +183,20 @@ def _feedback(graph: ir.Graph, state: Mapping[str, str]) -> set[ir.Node]:
     for before, after in state.items():
         path = _ancestors([values[after]]).intersection(_descendants(graph, [values[before]]))
         found |= path if any(map(weight_inputs, path)) else set()
+    return found
+
+
+def _before_rows(placement: Placement, backend: Backend) -> set[str]:
+    """What leads from the last layers to an integer Softmax or normalization, which magnify its errors."""
+    rows = (node for node in placement.integer_nodes if backend.has(node.op_type, Form.INTEGER_ROWS))
+    pending, found = [value for node in rows for value in placement.operands(node)], set[str]()
+    while pending:
+        value = pending.pop()
+        if value.name in found or any(placement.kinds.get(node) is Kind.LAYER for node in value.consumers()):
+            continue
+        found.add(name_of(value))
+        if (producer := value.producer()) in placement.integer_nodes and placement.kinds[producer] is not Kind.LAYER:
+            pending += placement.operands(producer)
     return found
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pipeline.backends.base import Context
 from pipeline.backends.c.device.assess import why_not_measured
 from pipeline.backends.c.folder import Design, design
-from pipeline.backends.c.program import Conv, Gru, Quantize
+from pipeline.backends.c.program import Conv, Quantize, Recurrent
 from pipeline.backends.c.settings import CSettings, Rescaling
 from pipeline.model.network import Network
 from pipeline.quant.names import UserNames
 from pipeline.quant.preflight import outline
-from pipeline.quant.settings import Override, Precision, Profile, Quantization
+from pipeline.quant.settings import Override, Profile, Quantization
 from pipeline.support.errors import ModelError, SectionError
 
 logger = logging.getLogger(__name__)
@@ -20,10 +20,8 @@ logger = logging.getLogger(__name__)
 def find_obstacles(
     section: CSettings, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
 ) -> list[SectionError]:
-    # The quantizer itself refuses a Float override, from this export's backend.
-    possible = [override for override in overrides if override.precision is not Precision.FLOAT]
     try:
-        sketch = design(section, outline(network, quantization, possible, section.backend()), context)
+        sketch = design(section, outline(network, quantization, overrides, section.backend()), context)
     except ModelError as error:
         return [SectionError("Type", each.message, fix=each.fix, notes=each.notes) for each in error.problems]
     for notice in (*sketch.front_end.notices, *_notices(section, quantization, network, sketch)):
@@ -56,7 +54,7 @@ def _notices(section: CSettings, quantization: Quantization, network: Network, s
 def _floats_between_layers(sketch: Design) -> list[str]:
     after_a_layer, names = set(), []
     for op in sketch.program.ops:
-        if isinstance(op, Conv | Gru) or any(tensor in after_a_layer for tensor in op.inputs):
+        if isinstance(op, Conv | Recurrent) or any(tensor in after_a_layer for tensor in op.inputs):
             after_a_layer.add(op.output)
             names += [op.output.name] if isinstance(op, Quantize) else []
     return names

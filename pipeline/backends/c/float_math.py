@@ -64,6 +64,7 @@ UNARY: Mapping[str, Callable[[Array], Array]] = {
     "sqrt": _sqrt,
     "sigmoid": lambda x: 1 / (1 + _exp(-x)),
     "tanh": _tanh,
+    "rint": np.rint,
 }
 BINARY: Mapping[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
@@ -72,12 +73,17 @@ BINARY: Mapping[str, Callable[[Array, Array], Array]] = {
     "div": np.divide,
     "maximum": lambda a, b: np.where(a > b, a, b),
     "minimum": lambda a, b: np.where(a < b, a, b),
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "equal": np.equal,
+    "mask": lambda a, b: np.where(b != 0, a, 0),
 }
 
 
 def fold(function: str, rows: Array) -> Array:
     """Along the last axis, which is kept. `accumulate` adds from left to right, where `sum` adds in pairs."""
-    folded: Array = {"add": np.add, "maximum": np.maximum}[function].accumulate(rows, axis=-1)[..., -1:]
+    ufunc = {"add": np.add, "mul": np.multiply, "maximum": np.maximum, "minimum": np.minimum}[function]
+    folded: Array = ufunc.accumulate(rows, axis=-1)[..., -1:]
     return folded
 
 

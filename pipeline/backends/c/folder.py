@@ -80,7 +80,8 @@ def write_folder(section: CSettings, plan: Plan, context: Context, folder: Path)
 
 def _copied_files(chosen: Design) -> dict[str, str]:
     package, used = files(__package__), footprint.kernel_files(chosen.schedule.calls)
-    kernels = [path for path in (package / "kernels").iterdir() if path.name in used or path.name.endswith(".h")]
+    every = (*(package / "kernels").iterdir(), *(package / "kernels" / "ops").iterdir())
+    kernels = [path for path in every if path.name in used or path.name.endswith(".h")]
     return {path.name: path.read_text("utf-8") for path in (*kernels, *(package / "host").iterdir())}
 
 

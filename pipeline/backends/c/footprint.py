@@ -40,8 +40,19 @@ KERNELS: Mapping[str, Kernel] = {
     "q_table.c": Kernel(("q_table",), 390, 72),
     "q_copy.c": Kernel(("q_copy",), 380, 136),
     "q_convert.c": Kernel(("q_quantize", "q_split", "q_dequantize", "q_flip_sign"), 800, 24),
-    "q_gru.c": Kernel(("q_gru",), 1100, 200),
-    "q_float.c": Kernel(("q_float_binary", "q_float_unary", "q_float_reduce", "q_softmax"), 1640, 72),
+    "q_float.c": Kernel(
+        ("q_float_binary", "q_float_unary", "q_float_reduce", "q_softmax", "q_float_function"), 1880, 72
+    ),
+    "q_recurrent.c": Kernel(("q_recurrent",), 1760, 216),
+    "q_float_recurrent.c": Kernel(("q_float_recurrent",), 1240, 176, ("q_float.c",)),
+    "q_float_conv.c": Kernel(("q_float_conv",), 1400, 200),
+    "q_product.c": Kernel(("q_product",), 520, 112, ("q_finish.c",)),
+    "q_integer_softmax.c": Kernel(("q_integer_softmax",), 460, 96, ("q_finish.c",)),
+    "q_normalize.c": Kernel(("q_normalize",), 560, 96, ("q_finish.c",)),
+    "q_resample.c": Kernel(("q_resample",), 540, 136, ("q_finish.c",)),
+    "q_gather.c": Kernel(("q_gather",), 220, 48),
+    "q_extreme.c": Kernel(("q_extreme",), 290, 72),
+    "q_leaky.c": Kernel(("q_leaky",), 140, 56, ("q_finish.c",)),
     "q_finish.c": Kernel(("q_finish",), 260, 24, float_bytes=50),
 }
 _FILE_OF = {function: name for name, kernel in KERNELS.items() for function in kernel.functions}
@@ -51,7 +62,7 @@ _CALL_BYTES = 32
 _ENTRY_STACK_BYTES = 96
 _ARRAY_SLACK = 4
 """Q_SLACK without vector instructions."""
-_FLOAT_KERNELS = KERNELS["q_float.c"].functions
+_FLOAT_KERNELS = [name for file, kernel in KERNELS.items() if file.startswith("q_float") for name in kernel.functions]
 
 
 def kernel_files(calls: list[Call]) -> list[str]:
@@ -134,7 +145,7 @@ def _constant_bytes(calls: list[Call]) -> list[Counter[str]]:
     for call in calls:
         fresh = dict.fromkeys(pointer.buffer for pointer in call.inputs if pointer.buffer not in seen)
         seen.update(fresh)
-        operands = {str(index): Data(buffer.values) for index, buffer in enumerate(fresh) if buffer.values is not None}
+        operands = {str(i): Data(each.values, True) for i, each in enumerate(fresh) if each.values is not None}
         counts.append(Counter[str]())
         for part, size in _sizes({"layer": call.layer, **operands}):
             counts[-1][part] += size

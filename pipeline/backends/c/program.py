@@ -4,8 +4,9 @@ Lowering fixes every number here. The NumPy reference runs a program as it stand
 its bytes lie, so the two must agree to the bit.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from math import prod
 from typing import TypeAlias
 
@@ -15,6 +16,8 @@ from pipeline.recipe.spec import Array
 Sizes: TypeAlias = tuple[int, ...]
 Index: TypeAlias = tuple[slice, ...]
 Pair: TypeAlias = tuple[int, int]
+LARGEST = 3.4028234e38
+"""Of float32."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,9 +195,87 @@ class Table(Op):
     shift: int
 
 
+@dataclass(frozen=True, eq=False)
+class Leaky(Op):
+    """`bias + x * (below if x < 0 else above)`, with parameters along `axis`."""
+
+    axis: int | None
+    bias: Array
+    below: Array
+    above: Array
+    requantize: Requantize
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Op):
+    """From (matrices, rows, depth) and (matrices, columns, depth) to (matrices, rows, columns)."""
+
+    requantize: Requantize
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerSoftmax(Op):
+    """Along the last axis. `(steps below the peak * factor) >> shift` is an exponent of one half, in Q16."""
+
+    factor: int
+    shift: int
+    powers: Array
+    requantize: Requantize
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Op):
+    """Scales each row to length one in Q24. Each gain and bias then serves `run` values in turn."""
+
+    centred: bool
+    epsilon: int
+    """Added to a row's squares, which count 16ths of a step."""
+    gains: Array
+    bias: Array
+    run: int
+    requantize: Requantize
+
+
+@dataclass(frozen=True)
+class Taps:
+    """For each output position along an axis, a row of input positions and one of their weights."""
+
+    positions: Array
+    weights: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Resample(Op):
+    """Interpolates the last two of four axes, with weights in Q14."""
+
+    y: Taps
+    x: Taps
+    requantize: Requantize
+
+
+class Gather(Op):
+    """From (blocks, length, size) and (count,) indices to (blocks, count, size). Wild indices are clipped."""
+
+
+@dataclass(frozen=True, eq=False)
+class Extreme(Op):
+    """Each row's largest or smallest value, or its index."""
+
+    smallest: bool
+    index: bool = False
+    last: bool = False
+
+
+class Cell(StrEnum):
+    RNN = "rnn"
+    GRU = "gru"
+    GRU_LINEAR_BEFORE_RESET = "gru_linear_before_reset"
+    LSTM = "lstm"
+
+
 @dataclass(frozen=True)
 class Projection:
-    """`((weights @ x) * factors >> shift) + bias`, rounded: a GRU's pre-activations in Q16."""
+    """`((weights @ x) * factors >> shift) + bias`, rounded: a recurrent layer's pre-activations in Q16."""
 
     weights: Array
     factors: Array
@@ -203,15 +284,62 @@ class Projection:
 
 
 @dataclass(frozen=True, eq=False)
-class Gru(Op):
-    """From (steps, inputs) and an initial (units,) to (steps, units)."""
+class Recurrent(Op):
+    """From (steps, sequences, inputs), and an initial state and cells of (sequences, units), to each step's state.
 
+    Only an LSTM reads the cells, which are floats. Its last cells are two further steps: whole parts, then fractions.
+    """
+
+    cell: Cell
     input: Projection
     recurrent: Projection
     headroom: int
     """The state spans plus and minus `2^headroom`."""
-    linear_before_reset: bool
     sigmoid: Array
+
+
+@dataclass(frozen=True)
+class FloatRows:
+    """`(weights @ x) * scales + bias`. Weights are int8 where there are scales, else float."""
+
+    weights: Array
+    scales: Array | None
+    bias: Array
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A sigmoid, a tanh, or with "mul", `clip(x * slope + offset, low, high)`."""
+
+    function: str
+    slope: float = 1.0
+    offset: float = 0.0
+    low: float = -LARGEST
+    high: float = LARGEST
+
+
+@dataclass(frozen=True, eq=False)
+class FloatRecurrent(Op):
+    """As `Recurrent`, with an LSTM's last cells as one further step."""
+
+    cell: Cell
+    input: FloatRows
+    recurrent: FloatRows
+    activations: tuple[Activation, ...]
+    """Of the gates, the candidate and an LSTM's result, as far as the cell has them."""
+    peepholes: Array | None
+    coupled: bool
+    clip: float
+
+
+@dataclass(frozen=True, eq=False)
+class FloatConv(Op):
+    """As `Conv`, with its weights as the second input: int8 where there are scales, else float."""
+
+    window: Window
+    groups: int
+    scales: Array | None = None
+    bias: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,3 +382,12 @@ class Program:
     state: tuple[State, ...]
     named: Mapping[str, Tensor]
     """The plan's tensors that exist here, by their names."""
+
+
+def needed_ops(every: Sequence[Op], results: Iterable[Tensor]) -> tuple[Op, ...]:
+    """The operations that the results depend on. Reshapes of theirs stay too: they cost nothing, and bear names."""
+    needed = set(results)
+    for op in reversed(every):
+        if op.output in needed:
+            needed.update(op.inputs)
+    return tuple(op for op in every if op.output in needed or (isinstance(op, Reshape) and op.inputs[0] in needed))

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.ports import float_bytes, reference_outputs
-from pipeline.backends.c.program import Op, Program, Tensor
+from pipeline.backends.c.program import Op, Program, Tensor, needed_ops
 from pipeline.backends.c.reference import run_program
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
@@ -54,7 +54,7 @@ def _range_of(program: Program, tensor: Tensor) -> _Range:
         return -1, 1
     if all(isinstance(op, _KEEPS_VALUES) for op in path):
         return encoding.range
-    head = replace(program, ops=program.ops[: program.ops.index(path[-1]) + 1])
+    head = replace(program, ops=needed_ops(program.ops, [path[-1].output]))
     others = {each: np.zeros(each.shape) for each in (*program.inputs.values(), *(s.before for s in program.state))}
 
     def crowding(span: _Range) -> int:

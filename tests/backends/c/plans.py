@@ -19,8 +19,10 @@ from pipeline.runtime.session import Session
 from tests.graphs import plan_of
 
 FAST = Quantization(effort=Effort.FAST)
-KEEPING = {"MaxPool", "Reshape", "Transpose", "Slice", "Split", "Flatten", "ReduceMax", "GlobalMaxPool"}
-WEIGHTS = {"Conv": {1: 0}, "ConvTranspose": {1: 1}, "Gemm": {1: 0}, "MatMul": {0: 0, 1: 1}, "GRU": {1: 1, 2: 1}}
+KEEPING = {"MaxPool", "Reshape", "Transpose", "Slice", "Split", "Flatten", "ReduceMax", "ReduceMin", "GlobalMaxPool"}
+WEIGHTS = {"Conv": {1: 0}, "ConvTranspose": {1: 1}, "Gemm": {1: 0}, "MatMul": {0: 0, 1: 1}, "Gather": {0: 0}}
+RECURRENT = ("GRU", "LSTM", "RNN")
+WEIGHTS |= {name: {1: 1, 2: 1} for name in RECURRENT}
 
 
 @dataclass
@@ -28,7 +30,8 @@ class Graph:
     seed: int = 0
     dtype: str = "uint8"
     """Of the tensors that are added next."""
-    largest_weight: int = 64
+    largest_weight: int | None = 64
+    """None keeps weights in float."""
     nodes: list = field(default_factory=list)
     constants: dict = field(default_factory=dict)
     inputs: dict = field(default_factory=dict)
@@ -81,7 +84,7 @@ class Graph:
         activations = {
             name: encoding_for(np.stack([each[name] for each in seen]), dtype)
             for name, (dtype, _) in self.formats.items()
-            if not name.endswith("~")
+            if not name.endswith("~") and name in seen[0]
         }
         for node in self.nodes:
             if node.op_type in KEEPING and node.input[0] in activations:
@@ -105,8 +108,10 @@ class Graph:
             index: axis for index, axis in WEIGHTS.get(node.op_type, {}).items() if node.input[index] in self.constants
         }
         largest = self.formats[node.output[0]][1]
+        if largest is None:
+            return None
         weights = {index: rounded(self.constants[node.input[index]], axis, largest) for index, axis in axes.items()}
-        if not weights or len(node.input) != 3 or node.op_type == "GRU":
+        if not weights or len(node.input) != 3 or node.op_type in RECURRENT or node.input[0] not in activations:
             return weights and Layer(weights)
         bias = self.constants[node.input[2]]
         steps = np.resize(weights[1].scale, bias.shape) * np.float32(activations[node.input[0]].scale)

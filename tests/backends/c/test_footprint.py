@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+from importlib.resources import files
 
 import pytest
 
@@ -70,6 +72,7 @@ def test_ram_and_flash_estimates_bound_the_build_and_stay_near_it(tmp_path, comp
 def test_no_kernel_is_larger_or_deeper_than_its_entry(tmp_path, compiler, rescaling):
     cases = "factors_above_one", "fused_pools", "pools", "channel_gains", "mixed_widths", "recurrent"
     folder = export(tmp_path, graph_of(*cases).plan(), rescaling=rescaling)
+    shutil.copytree(files("pipeline.backends.c") / "kernels/ops", folder, dirs_exist_ok=True)
 
     call(compiler, *FLAGS, "-fcallgraph-info=su", "-c", *KERNELS, cwd=folder)
 

@@ -98,10 +98,10 @@ def test_a_float_step_appears_only_where_the_plan_has_no_encoding():
     assert not [op for op in program.ops if isinstance(op, ops.FloatUnary | ops.FloatBinary | ops.FloatReduce)]
 
 
-def test_every_node_that_c_cannot_take_is_named_at_once():
+def test_what_c_cannot_take_is_told_at_once_and_once_for_each_kind():
     graph = Graph()
     x = graph.input(1, 4, 4)
-    product, wave = graph.add("MatMul", x, x), graph.add("Sin", x)
+    product, wave = graph.add("Sin", x), graph.add("Sin", x)
     graph.result(
         graph.add("Cos", graph.add("Add", product, wave)), graph.conv(graph.input(1, 1, 3, 3, 3), 2, 1, 1, 1, 1)
     )
@@ -110,9 +110,10 @@ def test_every_node_that_c_cannot_take_is_named_at_once():
         lower(graph.plan())
 
     messages = [problem.message for problem in caught.value.problems]
-    assert [message.split()[1] for message in messages] == ["node_MatMul1", "node_Sin2", "node_Cos4", "node_Conv6"]
-    assert "two computed tensors" in messages[0]
-    assert "3-D" in messages[3]
+    subjects = ["2 Sin nodes (node_Sin1, node_Sin2)", "node node_Cos4 (Cos)", "node node_Conv6 (Conv)"]
+    assert [message.split(" cannot")[0] for message in messages] == subjects
+    assert "3-D" in messages[2]
+    assert "set Ignore=node_Sin1 node_Sin2 in" in caught.value.problems[0].fix
 
 
 def test_an_input_of_open_size_is_refused():

@@ -120,12 +120,6 @@ def test_float_steps_between_layers_go_by_the_models_own_names(desk, caplog):
     assert "in the C export, float steps lie between integer layers, before level" in caplog.messages
 
 
-def test_check_refuses_a_float_layer_once(desk):
-    desk.append(f"{EXPORT}[quantization.head]\nLayers=logits\nPrecision=Float")
-
-    assert "logits" in desk.problem().message
-
-
 @pytest.mark.parametrize(
     ("case", "shape", "most"),
     [("sound1d", (1, 1, 8000), 36000), ("kws_dscnn", (1, 49, 10, 1), 16000), ("resnet8", (1, 32, 32, 3), 49152)],

@@ -15,11 +15,11 @@ from tests import denoiser
 from tests.backends.c.building import call, export
 from tests.backends.c.plans import FAST, network_of, plan_for, run
 
-REFUSED_TRAPS = {"if_subgraph": "(If)", "mask_minus_1e9": "two computed tensors"}
+REFUSED_TRAPS = {"if_subgraph": "(If)"}
 TRAPS = [
     *("concat_ranges", "conv1d_asym_dilated_groups", "convtranspose_groups", "dead_channel", "fixed_batch_reshape"),
     *("gemm_alpha_transb0", "gru_spectral_mask", "old_opset_initializer_inputs", "pad_constant_value"),
-    *("shared_weight_bias", "tiny_weight_large_bias", "u8s8_saturation", "fp16_overflow"),
+    *("shared_weight_bias", "tiny_weight_large_bias", "u8s8_saturation", "fp16_overflow", "mask_minus_1e9"),
 ]
 
 

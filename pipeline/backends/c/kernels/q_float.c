@@ -62,11 +62,18 @@ static float hyperbolic_tangent(float x)
     return grown / (grown + 2.0f);
 }
 
-static float unary(int32_t function, float x)
+static float nearest_whole(float x)
+{
+    const float whole_from = 8388608.0f, magic = x < 0.0f ? -whole_from : whole_from;
+    return x > -whole_from && x < whole_from ? from_bits(to_bits(x + magic)) - magic : x;
+}
+
+float q_float_function(int32_t function, float x)
 {
     switch (function) {
     case Q_EXP: return exponential(x);
     case Q_LOG: return logarithm(x);
+    case Q_RINT: return nearest_whole(x);
     case Q_SQRT: return square_root(x);
     case Q_SIGMOID: return 1.0f / (1.0f + exponential(-x));
     default: return hyperbolic_tangent(x);
@@ -76,7 +83,9 @@ static float unary(int32_t function, float x)
 void q_float_unary(const q_float_layer *layer, const void *input, void *output)
 {
     int32_t i;
-    for (i = 0; i < layer->shape.columns; ++i) q_write_float(output, i, unary(layer->function, q_read_float(input, i)));
+    for (i = 0; i < layer->shape.columns; ++i) {
+        q_write_float(output, i, q_float_function(layer->function, q_read_float(input, i)));
+    }
 }
 
 Q_INLINE float binary(int32_t function, float a, float b)
@@ -87,6 +96,10 @@ Q_INLINE float binary(int32_t function, float a, float b)
     case Q_MUL: return a * b;
     case Q_DIV: return a / b;
     case Q_MAXIMUM: return a > b ? a : b;
+    case Q_LESS: return a < b ? 1.0f : 0.0f;
+    case Q_LESS_EQUAL: return a <= b ? 1.0f : 0.0f;
+    case Q_EQUAL: return a == b ? 1.0f : 0.0f;
+    case Q_MASK: return b != 0.0f ? a : 0.0f;
     default: return a < b ? a : b;
     }
 }

@@ -201,32 +201,16 @@ void q_split(const q_convert_layer *layer, const void *input, void *output);
 void q_dequantize(const q_convert_layer *layer, const void *input, void *output);
 void q_flip_sign(const q_convert_layer *layer, const void *input, void *output);
 
-/* Rows of weights whose sums become pre-activations in Q16: ((sum + offset) * factor >> shift) + bias. */
-typedef struct {
-    const void *weights;
-    const int64_t *offsets;
-    const int32_t *factors, *bias;
-    int32_t columns, shift;
-} q_projection;
-
-/* A forward GRU with ONNX's gate order (update, reset, candidate). The state has 16 bits, with zero at 32768 and
- * one at 32768 + 2^(15 - headroom). Scratch holds inputs + 2 * units 16-bit words. */
-typedef struct {
-    int32_t type, steps, units, headroom, linear_before_reset;
-    q_projection input, recurrent;
-    const uint16_t *sigmoid; /* (sigmoid(i / 32) - 1/2) * 2^16 for i from 0 to 512. */
-} q_gru_layer;
-
-void q_gru(const q_gru_layer *layer, const void *input, const void *initial, void *output, void *scratch);
-
 /* Float steps, for before the first integer tensor and after the last. They use only IEEE arithmetic. */
-enum { Q_ADD, Q_SUB, Q_MUL, Q_DIV, Q_MAXIMUM, Q_MINIMUM, Q_EXP, Q_LOG, Q_SQRT, Q_SIGMOID, Q_TANH };
+enum { Q_ADD, Q_SUB, Q_MUL, Q_DIV, Q_MAXIMUM, Q_MINIMUM, Q_LESS, Q_LESS_EQUAL, Q_EQUAL, Q_MASK };
+enum { Q_EXP = 16, Q_LOG, Q_SQRT, Q_SIGMOID, Q_TANH, Q_RINT };
 
 typedef struct {
     q_broadcast shape;
     int32_t function;
 } q_float_layer;
 
+float q_float_function(int32_t function, float x);
 void q_float_binary(const q_float_layer *layer, const void *a, const void *b, void *output);
 void q_float_unary(const q_float_layer *layer, const void *input, void *output);
 void q_float_reduce(const q_float_layer *layer, const void *input, void *output); /* Each row to one value. */

@@ -1,6 +1,6 @@
 """Collects a program's operations, and holds back those whose result has no encoding yet."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -37,6 +37,10 @@ class Chain:
     """The axis along which its constants vary."""
     gain: Array = field(default_factory=lambda: np.ones((1, 1)))
     """The constant that the root is first multiplied by, if any: a hint for recognising a hard-swish."""
+    in_stages: "Callable[[], Symbol] | None" = None
+    """Its last operator alone, on 16-bit results of those before it."""
+    is_tame: bool = True
+    """Whether 16 bits can hold its values, as they cannot those of a quotient or a power."""
 
     @property
     def shape(self) -> Sizes:
@@ -55,6 +59,8 @@ class Node:
     inputs: Sequence[Symbol | None]
     encodings: Sequence[Encoding | None]
     """One for each output."""
+    source_dtype: str = "float32"
+    """Of its first input in the float model; empty if unknown."""
 
     @property
     def operator(self) -> str:
@@ -70,13 +76,25 @@ class Node:
             raise UnsupportedError(f"its input {index} is missing")
         return symbol
 
+    def optional(self, index: int) -> Symbol | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def weights(self, index: int) -> tuple[Array, Array | None]:
+        """Integers and their scales, or floats and None."""
+        if (layer := self.planned.layer) and index in layer.weights:
+            return layer.weights[index].values, layer.weights[index].scale
+        if not isinstance(values := self.input(index), np.ndarray):
+            raise UnsupportedError("its weights are computed, not constant", fix="export the model with its weights")
+        return values.astype(np.float32), None
+
     def constant(self, index: int, attribute: str = "") -> Array | None:
         """An optional input that must be constant. Older opsets hold it in `attribute`."""
-        symbol = self.inputs[index] if index < len(self.inputs) else None
+        symbol = self.optional(index)
         if symbol is None:
             return np.array(self.attributes[attribute]) if attribute in self.attributes else None
         if not isinstance(symbol, np.ndarray):
-            raise UnsupportedError(f"its input {index} is computed, and C needs it constant")
+            fix = "if that is an input of the model, give it a value in the ONNX cell's Constants"
+            raise UnsupportedError(f"its input {index} is computed, and C needs it constant", fix=fix)
         return symbol
 
     def integers(self, index: int, attribute: str = "") -> list[int]:
@@ -92,6 +110,10 @@ class Builder:
         """What new tensors are called: the output of the node in hand."""
         self._reshaped_from: dict[Tensor, Tensor] = {}
         self._floats: dict[Tensor | Accumulator | Chain, Tensor] = {}
+        self._overwritten: dict[Tensor, tuple[Tensor, Index]] = {}
+        self.producers: dict[Tensor, Op] = {}
+        self.encodings: dict[tuple[Tensor | Chain, Encoding], Tensor] = {}
+        """What has been brought to an encoding already."""
 
     def new(self, shape: Sequence[int], encoding: Encoding | None) -> Tensor:
         if 0 in shape:
@@ -100,6 +122,7 @@ class Builder:
 
     def emit(self, op: Op) -> Tensor:
         self.ops.append(op)
+        self.producers[op.output] = op
         return op.output
 
     def constant(self, values: Array, encoding: Encoding | None = None) -> Tensor:
@@ -108,11 +131,6 @@ class Builder:
 
     def tensor(self, symbol: Symbol) -> Tensor:
         return symbol if isinstance(symbol, Tensor) else self.real(symbol)
-
-    def integer(self, symbol: Symbol) -> Tensor:
-        if not is_integer(symbol):
-            raise UnsupportedError("its input is a float tensor, and C has only an integer form of it")
-        return self.tensor(symbol)
 
     def real(self, symbol: Symbol) -> Tensor:
         if isinstance(symbol, np.ndarray):
@@ -126,8 +144,10 @@ class Builder:
             return symbol.in_float()
         if isinstance(symbol, Tensor):
             return self.emit(ops.Dequantize((symbol,), self.new(symbol.shape, None))) if symbol.encoding else symbol
-        result = symbol.finish(None, NO_CLAMP)
-        for function, bound in zip(("maximum", "minimum"), symbol.clamp, strict=True):
+        return self.clipped(symbol.finish(None, NO_CLAMP), symbol.clamp)
+
+    def clipped(self, result: Tensor, clamp: Clamp) -> Tensor:
+        for function, bound in zip(("maximum", "minimum"), clamp, strict=True):
             if np.isfinite(bound):
                 result = self.float_binary(function, result, self.constant(np.array(bound)))
         return result
@@ -147,6 +167,10 @@ class Builder:
         self._reshaped_from[result] = source
         return result
 
+    def reinterpret(self, tensor: Tensor, encoding: Encoding) -> Tensor:
+        """The same integers, with another meaning."""
+        return self.emit(ops.Reshape((tensor,), self.new(tensor.shape, encoding)))
+
     def transpose(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
         if list(order) == sorted(order):
             return tensor
@@ -155,6 +179,8 @@ class Builder:
 
     def slice(self, tensor: Tensor, cuts: Mapping[int, slice]) -> Tensor:
         index = index_of(len(tensor.shape), cuts)
+        while tensor in self._overwritten and not _covered(tensor.shape, [self._overwritten[tensor][1]])[index].any():
+            tensor = self._overwritten[tensor][0]
         shape = [len(range(size)[cut]) for size, cut in zip(tensor.shape, index, strict=True)]
         return self.emit(ops.Slice((tensor,), self.new(shape, tensor.encoding), index))
 
@@ -172,6 +198,18 @@ class Builder:
         places = tuple(index_of(len(shape), {axis: slice(*ends[i : i + 2])}) for i in range(len(parts)))
         return self.emit(ops.Assemble(tuple(parts), self.new(shape, parts[0].encoding), places))
 
+    def overwrite(self, data: Tensor, place: Index, patch: Tensor, original: Tensor) -> Tensor:
+        """`data` with `patch` at `place`. A series of these is one step. What they leave is read from `original`."""
+        earlier = self.producers[data] if data in self._overwritten else None
+        parts = [(data, index_of(len(data.shape), {}))]
+        if isinstance(earlier, ops.Assemble):
+            parts = list(zip(earlier.inputs, earlier.places, strict=True))
+        parts.append((self.reshape(patch, np.broadcast_to(0, data.shape)[place].shape), place))
+        inputs, places = zip(*_visible(data.shape, parts), strict=True)
+        result = self.emit(ops.Assemble(inputs, self.new(data.shape, data.encoding), places))
+        self._overwritten[result] = original, place
+        return result
+
     def embed(self, tensor: Tensor, shape: Sequence[int], place: Index, value: float = 0.0) -> Tensor:
         """`tensor` at `place` in a larger one that is otherwise `value`."""
         background = self.expand(self.constant(np.array(value), tensor.encoding), shape)
@@ -182,6 +220,20 @@ class Builder:
 def index_of(rank: int, cuts: Mapping[int, slice]) -> Index:
     by_axis = {axis % rank: cut for axis, cut in cuts.items()}
     return tuple(by_axis.get(axis, slice(None)) for axis in range(rank))
+
+
+def _covered(shape: Sizes, places: Iterable[Index]) -> Array:
+    mask = np.zeros(shape, bool)
+    for place in places:
+        mask[place] = True
+    return mask
+
+
+def _visible(shape: Sizes, parts: Sequence[tuple[Tensor, Index]]) -> Iterator[tuple[Tensor, Index]]:
+    """The parts that later ones do not wholly cover."""
+    for number, (part, place) in enumerate(parts):
+        if not _covered(shape, (later for _, later in parts[number + 1 :]))[place].all():
+            yield part, place
 
 
 def is_integer(symbol: Symbol | None) -> bool:

@@ -1,12 +1,12 @@
 """Brings any result to an encoding. A pointwise chain becomes a line or a hard-swish where it is one, else a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipeline.backends.c import program as ops
-from pipeline.backends.c.lower.builder import Accumulator, Builder, Chain, Symbol
+from pipeline.backends.c.lower.builder import Accumulator, Builder, Chain, Symbol, is_integer
 from pipeline.backends.c.program import Tensor
 from pipeline.backends.c.requantization import requantize_to
 from pipeline.qgraph.encoding import Encoding
@@ -15,6 +15,9 @@ from pipeline.recipe.spec import Array
 
 _LINE_ONE = 2**12
 _SWISH_ONE = 2**23
+_LEAKY_ONE = 2**20
+_MOST_WIDE_TABLES, _MOST_WIDE_TABLE_BYTES = 8, 16400
+"""A chain on 16 bits that needs more is cut into stages, or runs in float."""
 _FIT_TOLERANCE = {8: 0.02, 16: 0.5}
 """In output steps: how far a line or hard-swish may lie from the chain."""
 _SAFELY_ROUNDED = 0.49999
@@ -41,11 +44,49 @@ def encoded(builder: Builder, symbol: Symbol, encoding: Encoding) -> Tensor:
         return builder.constant(symbol, encoding)
     if isinstance(symbol, Accumulator):
         return symbol.finish(encoding, symbol.clamp)
-    if isinstance(symbol, Chain):
-        return _encode_chain(builder, symbol, encoding)
-    if symbol.encoding is None:
-        return builder.emit(ops.Quantize((symbol,), builder.new(symbol.shape, encoding)))
-    return symbol if symbol.encoding == encoding else _encode_chain(builder, chain_from(builder, symbol), encoding)
+    if (symbol, encoding) not in builder.encodings:
+        builder.encodings[symbol, encoding] = (
+            _encode_chain(builder, symbol, encoding)
+            if isinstance(symbol, Chain)
+            else _encode_tensor(builder, symbol, encoding)
+        )
+    return builder.encodings[symbol, encoding]
+
+
+def alike(builder: Builder, parts: Sequence[Symbol], encoding: Encoding | None) -> list[Tensor]:
+    """The parts in this encoding; without one, in an encoding that they share, else in float."""
+    shared = {part.encoding for part in parts if isinstance(part, Tensor)}
+    encoding = encoding or (shared.pop() if len(shared) == 1 and all(map(is_integer, parts)) else None)
+    return [encoded(builder, part, encoding) if encoding else builder.real(part) for part in parts]
+
+
+def settled(builder: Builder, chain: Chain) -> Tensor:
+    """In 16 bits that hold every value that it can take."""
+    exact = _evaluate(chain, _trial_points(chain.root))
+    low, high = min(float(exact.min()), 0.0), max(float(exact.max()), 1e-30)
+    scale = float(np.float32((high - low) / 65535))
+    return encoded(builder, chain, Encoding("uint16", scale, min(round(-low / scale), 65535)))
+
+
+def _encode_tensor(builder: Builder, tensor: Tensor, encoding: Encoding) -> Tensor:
+    """Floats that are only rearranged integers, as in a streaming cache, are rearranged as integers instead."""
+    if tensor.encoding:
+        return tensor if tensor.encoding == encoding else _encode_chain(builder, chain_from(builder, tensor), encoding)
+    if not _was_integer(builder, tensor):
+        return builder.emit(ops.Quantize((tensor,), builder.new(tensor.shape, encoding)))
+    op = builder.producers[tensor]
+    inputs = tuple(encoded(builder, each, encoding) for each in op.inputs)
+    if isinstance(op, ops.Dequantize | ops.Reshape):
+        return builder.reshape(inputs[0], tensor.shape)
+    return builder.emit(replace(op, inputs=inputs, output=builder.new(tensor.shape, encoding)))
+
+
+def _was_integer(builder: Builder, tensor: Tensor) -> bool:
+    """In any part. A small slice does not count: all that it is cut from would be encoded."""
+    op = builder.producers.get(tensor)
+    if not isinstance(op, ops.Reshape | ops.Transpose | ops.Assemble | ops.Expand | ops.Slice):
+        return isinstance(op, ops.Dequantize)
+    return any(each.size <= 2 * tensor.size and _was_integer(builder, each) for each in op.inputs)
 
 
 def chain_from(builder: Builder, root: Tensor) -> Chain:
@@ -54,7 +95,7 @@ def chain_from(builder: Builder, root: Tensor) -> Chain:
 
 def _encode_chain(builder: Builder, chain: Chain, encoding: Encoding) -> Tensor:
     root, output = chain.root, builder.new(chain.shape, encoding)
-    x = np.linspace(0, 256**root.itemsize - 1, 256 if root.itemsize == 1 else 4370)[None] - root.zero_point
+    x = _trial_points(root)
     exact = _evaluate(chain, x)
     for fit in (_fit_line(x, exact), _fit_hard_swish(x, exact, chain.gain * root.scale)):
         if fit and _is_faithful(fit, x, exact, encoding):
@@ -68,8 +109,34 @@ def _encode_chain(builder: Builder, chain: Chain, encoding: Encoding) -> Tensor:
             )
             bias, slopes = fit.bias.ravel().astype(np.int32), fit.slopes.ravel().astype(np.int32)
             return builder.emit(ops.Gate((root,), output, chain.axis, bias, slopes, fit.offset, fit.limit, requantize))
-    tables, shift = _tabulate(lambda quantized: _evaluate(chain, quantized - root.zero_point), root.itemsize, encoding)
-    return builder.emit(ops.Table((root,), output, chain.axis, tables, shift))
+    if root.itemsize == 2 and (leaky := _leaky(builder, chain, x, exact, output)):
+        return builder.emit(leaky)
+    if root.itemsize == 1 or len(exact) <= _MOST_WIDE_TABLES:
+        tables, shift = _tabulate(lambda values: _evaluate(chain, values - root.zero_point), root.itemsize, encoding)
+        if root.itemsize == 1 or tables.nbytes <= _MOST_WIDE_TABLE_BYTES:
+            return builder.emit(ops.Table((root,), output, chain.axis, tables, shift))
+    return encoded(builder, chain.in_stages() if chain.in_stages else builder.real(chain), encoding)
+
+
+def _trial_points(root: Tensor) -> Array:
+    """In steps from the zero point."""
+    return np.linspace(0, 256**root.itemsize - 1, 256 if root.itemsize == 1 else 4370)[None] - root.zero_point
+
+
+def _leaky(builder: Builder, chain: Chain, x: Array, exact: Array, output: Tensor) -> ops.Leaky | None:
+    """Two lines that meet at zero."""
+    assert output.encoding is not None
+    middle = _evaluate(chain, np.zeros((1, 1)))
+    slopes = (exact[:, [0, -1]] - middle) / np.where(x[:, [0, -1]] == 0, 1, x[:, [0, -1]])
+    steps = np.maximum(np.abs(slopes).max(axis=1, keepdims=True), output.scale / 2**16) / _LEAKY_ONE
+    bias, (below, above) = np.rint(middle / steps), np.rint(slopes / steps).T[:, :, None]
+    fitted = (bias + x * np.where(x < 0, below, above)) * steps
+    if np.abs(bias).max() >= 2**44 or _error(fitted, exact, output.encoding) > _FIT_TOLERANCE[output.encoding.bits]:
+        return None
+    bounds = np.abs(bias.ravel()) + chain.root.reach * _LEAKY_ONE
+    requantize = requantize_to(output, steps.ravel(), bounds, NO_CLAMP, builder.mode, from_bytes=False)
+    parameters = bias.ravel().astype(np.int64), below.ravel().astype(np.int32), above.ravel().astype(np.int32)
+    return ops.Leaky((chain.root,), output, chain.axis, *parameters, requantize)
 
 
 def _evaluate(chain: Chain, x: Array) -> Array:
@@ -103,9 +170,15 @@ def _fit_hard_swish(x: Array, exact: Array, gain: Array) -> _Fit:
 
 
 def _is_faithful(fit: _Fit, x: Array, exact: Array, encoding: Encoding) -> bool:
-    fitted = np.clip(fit.sums(x) * fit.steps, *fit.clamp)
+    """A hard-swish's slopes are coarse for a 16-bit result, so there it may err as much as a table."""
+    tolerance = _TABLE_TOLERANCE[16] - 1 if encoding.bits == 16 and fit.slopes.any() else _FIT_TOLERANCE[encoding.bits]
+    return _error(np.clip(fit.sums(x) * fit.steps, *fit.clamp), exact, encoding) <= tolerance
+
+
+def _error(fitted: Array, exact: Array, encoding: Encoding) -> float:
+    """In output steps."""
     error = np.abs(np.clip(fitted, *encoding.range) - np.clip(exact, *encoding.range)).max()
-    return bool(error <= _FIT_TOLERANCE[encoding.bits] * encoding.scale)
+    return float(error / encoding.scale)
 
 
 def _rounding_errors(fit: _Fit, x: Array, exact: Array, encoding: Encoding) -> Array:

@@ -1,29 +1,33 @@
-"""Convolutions and matrix products. All of them become one 2-D convolution."""
+"""Convolutions and matrix products. All of them become one 2-D convolution, of integers or of floats."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from pipeline.backends.c import program as ops
-from pipeline.backends.c.lower import windows
-from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, index_of
+from pipeline.backends.c.lower import products, windows
+from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, Symbol, index_of
+from pipeline.backends.c.lower.encode import encoded
 from pipeline.backends.c.program import Pair, Sizes, Tensor, Window
 from pipeline.backends.c.requantization import fit_to_shifts, requantize_to
 from pipeline.ops.base import UnsupportedError
-from pipeline.qgraph.encoding import Encoding, Weights
+from pipeline.qgraph.encoding import Encoding
 from pipeline.qgraph.plan import Clamp
 from pipeline.recipe.spec import Array
 
 _MOST_TAPS = 2**31 // (255 * 128)
 _MOST_BIAS = 2.0**46
+_IN_FLOAT = "keep it in float, with Precision=Float in an override"
+_WEIGHT = Encoding("int8", 1.0, 0)
 
 
 @dataclass(frozen=True)
 class _Filters:
     weights: Array
-    """(channels out, channels in a group, rows, columns)."""
+    """(channels out, channels in a group, rows, columns): int8, or floats where the layer keeps those."""
     steps: Array
     """What one unit of each channel's sum is worth."""
     bias: Array
@@ -31,20 +35,22 @@ class _Filters:
     groups: int
 
 
-def conv(builder: Builder, node: Node) -> Accumulator:
-    x, weights = builder.integer(node.input(0)), weights_of(node, 1)
+def conv(builder: Builder, node: Node) -> Symbol:
+    if not _has_constant_parameters(node):
+        return products.conv(builder, node)
+    x, values, scale = _operands(builder, node, 1)
     image = windows.as_image(builder, x)
     window, _, size = windows.geometry(node)
-    filters = _filters(node, x, weights.values.reshape(*weights.values.shape[:2], *window.kernel), weights.scale)
+    filters = _filters(node, x, values.reshape(*values.shape[:2], *window.kernel), scale)
     return _spatial_sums(builder, image, filters, window, size, len(x.shape))
 
 
 def conv_transpose(builder: Builder, node: Node) -> Accumulator:
     """A convolution with mirrored filters over the input spread out with zeros."""
-    x, weights = builder.integer(node.input(0)), weights_of(node, 1)
+    x, stored, scale = _operands(builder, node, 1)
     image, groups = windows.as_image(builder, x), node.attributes.get("group", 1)
     window, _, size = windows.geometry(node)
-    grouped = weights.values.reshape(groups, -1, weights.values.shape[1], *window.kernel)[..., ::-1, ::-1]
+    grouped = stored.reshape(groups, -1, stored.shape[1], *window.kernel)[..., ::-1, ::-1]
     values = grouped.swapaxes(1, 2).reshape(-1, grouped.shape[1], *window.kernel)
     spread = [(image.shape[2 + i] - 1) * window.strides[i] + 1 for i in (0, 1)]
     if window.strides != (1, 1):
@@ -54,24 +60,28 @@ def conv_transpose(builder: Builder, node: Node) -> Accumulator:
     if min(padding) < 0:
         image = builder.slice(image, {2 + i: slice(max(-padding[i], 0), None) for i in (0, 1)})
     window = Window(window.kernel, (1, 1), window.dilations, (max(padding[0], 0), max(padding[1], 0)))
-    return _spatial_sums(builder, image, _filters(node, x, values, weights.scale), window, size, len(x.shape))
+    return _spatial_sums(builder, image, _filters(node, x, values, scale), window, size, len(x.shape))
 
 
-def gemm(builder: Builder, node: Node) -> Accumulator:
-    x, weights = builder.integer(node.input(0)), weights_of(node, 1)
+def gemm(builder: Builder, node: Node) -> Symbol:
+    standard = {"transB": 0, "alpha": 1.0, "beta": 1.0} | dict(node.attributes)
+    if not _has_constant_parameters(node) or {standard["transB"], standard["alpha"], standard["beta"]} != {1}:
+        return products.gemm(builder, node)
+    if (bias := node.constant(2)) is not None and prod(bias.shape[:-1]) > 1:
+        return products.gemm(builder, node)
+    x, values, scale = _operands(builder, node, 1)
     x = builder.transpose(x, (1, 0)) if node.attributes.get("transA") else x
-    return _row_sums(builder, x, _filters(node, x, weights.values[:, :, None, None], weights.scale))
+    return _row_sums(builder, x, _filters(node, x, values[:, :, None, None], scale))
 
 
-def matmul(builder: Builder, node: Node) -> Accumulator:
-    if not any(isinstance(each, np.ndarray) for each in node.inputs):
-        raise UnsupportedError("it multiplies two computed tensors, and C needs one side constant")
+def matmul(builder: Builder, node: Node) -> Symbol:
     side = int(isinstance(node.inputs[1], np.ndarray))
-    x, weights = builder.integer(node.input(1 - side)), weights_of(node, side)
-    if weights.values.ndim < 2 or prod(weights.values.shape[:-2]) != 1 or weights.values.ndim > max(len(x.shape), 2):
-        raise UnsupportedError("its weights are not one matrix")
-    matrix = weights.values.reshape(weights.values.shape[-2:])
-    filters = _filters(node, x, (matrix.T if side else matrix)[:, :, None, None], weights.scale)
+    given, rank = node.inputs[side], max(len(node.input(1 - side).shape), 2)
+    if not (isinstance(given, np.ndarray) and 2 <= given.ndim <= rank and prod(given.shape[:-2]) == 1):
+        return products.matmul(builder, node)
+    x, values, scale = _operands(builder, node, side)
+    matrix = values.reshape(values.shape[-2:])
+    filters = _filters(node, x, (matrix.T if side else matrix)[:, :, None, None], scale)
     if side or len(x.shape) == 1:
         return _row_sums(builder, x, filters)
     swap = (*range(len(x.shape) - 2), len(x.shape) - 1, len(x.shape) - 2)
@@ -80,17 +90,22 @@ def matmul(builder: Builder, node: Node) -> Accumulator:
     return Accumulator(shape, lambda encoding, clamp: builder.transpose(sums.finish(encoding, clamp), swap))
 
 
-def weights_of(node: Node, index: int) -> Weights:
-    layer = node.planned.layer
-    if layer is None or index not in layer.weights:
-        constant = isinstance(node.inputs[index], np.ndarray)
-        raise UnsupportedError("its weights stay in float" if constant else "its weights are computed, not constant")
-    return layer.weights[index]
+def _has_constant_parameters(node: Node) -> bool:
+    return all(each is None or isinstance(each, np.ndarray) for each in node.inputs[1:])
+
+
+def _operands(builder: Builder, node: Node, side: int) -> tuple[Tensor, Array, Array]:
+    """The input, and the weights of input `side` with their scales. Float weights take a float input."""
+    values, scale = node.weights(side)
+    if scale is None:
+        return builder.real(node.input(1 - side)), values, np.ones(())
+    return builder.tensor(node.input(1 - side)), values, scale
 
 
 def _filters(node: Node, x: Tensor, values: Array, scale: Array) -> _Filters:
-    if values[0].size > _MOST_TAPS:
-        raise UnsupportedError(f"each of its sums has {values[0].size} terms, and C takes {_MOST_TAPS}")
+    if x.encoding and values[0].size > _MOST_TAPS:
+        reason = f"each of its sums has {values[0].size} terms, and C takes {_MOST_TAPS} in integers"
+        raise UnsupportedError(reason, fix=_IN_FLOAT)
     steps = np.resize(scale.astype(np.float64), len(values)) * x.scale
     bias = node.planned.layer.bias if node.planned.layer else None
     if bias is None:
@@ -124,8 +139,10 @@ def _row_sums(builder: Builder, x: Tensor, filters: _Filters) -> Accumulator:
 def _finisher(
     builder: Builder, image: Tensor, filters: _Filters, window: Window, shape: Sizes
 ) -> Callable[[Encoding | None, Clamp], Tensor]:
+    if not image.encoding:
+        return partial(_in_floats, builder, image, filters, window, shape)
     if not np.abs(filters.bias).max() < _MOST_BIAS:
-        raise UnsupportedError("its bias is too large for the scale of its weights")
+        raise UnsupportedError("its bias is too large for the scale of its weights", fix=_IN_FLOAT)
 
     def finish(encoding: Encoding | None, clamp: Clamp) -> Tensor:
         output, weights, ratios = builder.new(shape, encoding), filters.weights, np.ones_like(filters.steps)
@@ -140,3 +157,21 @@ def _finisher(
         return builder.emit(ops.Conv((image,), output, window, filters.groups, weights, bias, requantize))
 
     return finish
+
+
+def _in_floats(
+    builder: Builder,
+    image: Tensor,
+    filters: _Filters,
+    window: Window,
+    shape: Sizes,
+    encoding: Encoding | None,
+    clamp: Clamp,
+) -> Tensor:
+    rounded = filters.weights.dtype == np.int8
+    weights = builder.constant(filters.weights, _WEIGHT if rounded else None)
+    scales = filters.steps.astype(np.float32) if rounded else None
+    bias = (filters.bias * filters.steps).astype(np.float32) if filters.bias.any() else None
+    sums = builder.emit(ops.FloatConv((image, weights), builder.new(shape, None), window, filters.groups, scales, bias))
+    result = builder.clipped(sums, clamp)
+    return encoded(builder, result, encoding) if encoding else result

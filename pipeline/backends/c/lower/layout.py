@@ -1,31 +1,19 @@
 """Operators that move values without changing them."""
 
-from collections.abc import Callable, Sequence
 from itertools import pairwise
 from math import prod
 
 import numpy as np
 
 from pipeline.backends.c import program as ops
-from pipeline.backends.c.lower.builder import Builder, Node, Symbol, is_integer
-from pipeline.backends.c.lower.encode import encoded
+from pipeline.backends.c.lower.builder import Builder, Node, Symbol
+from pipeline.backends.c.lower.encode import alike, encoded
+from pipeline.backends.c.lower.indexing import take
 from pipeline.backends.c.program import Tensor
 from pipeline.ops.base import UnsupportedError
-from pipeline.recipe.spec import Array
-
-_MOST_PIECES = 64
-_FLOAT32 = 1  # ONNX's number for the type.
-_NEAREST: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
-}
 
 
 def identity(builder: Builder, node: Node) -> Symbol:
-    if node.operator == "Cast" and node.attributes["to"] != _FLOAT32:
-        raise UnsupportedError("it casts to a type other than float32")
     return node.input(0)
 
 
@@ -81,17 +69,9 @@ def split(builder: Builder, node: Node) -> list[Symbol]:
     return [builder.slice(x, {axis: slice(start, end)}) for start, end in pairwise(ends)]
 
 
-def gather(builder: Builder, node: Node) -> Tensor:
-    indices, x = node.constant(1), builder.tensor(node.input(0))
-    assert indices is not None
-    axis = node.attributes.get("axis", 0) % len(x.shape)
-    taken = _take(builder, x, axis, indices.ravel() % x.shape[axis])
-    return builder.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
-
-
 def concat(builder: Builder, node: Node) -> Tensor:
     parts = [each for each in node.inputs if each is not None and 0 not in each.shape]
-    return builder.concatenate(_alike(builder, node, parts), node.attributes["axis"])
+    return builder.concatenate(alike(builder, parts, node.encodings[0]), node.attributes["axis"])
 
 
 def pad(builder: Builder, node: Node) -> Tensor:
@@ -104,45 +84,13 @@ def pad(builder: Builder, node: Node) -> Tensor:
     widths = np.maximum(widths, 0)
     if mode != "constant":
         for axis in np.flatnonzero(widths.any(axis=1)).tolist():
-            x = _take(builder, x, axis, np.pad(np.arange(x.shape[axis]), widths[axis], mode))
+            x = take(builder, x, axis, np.pad(np.arange(x.shape[axis]), widths[axis], mode))
         return x
     given = node.constant(2, "value")
     value = 0.0 if given is None or not given.size else float(given.ravel()[0])
     x = encoded(builder, x, node.encodings[0]) if node.encodings[0] else builder.real(x) if value else x
     place = tuple(slice(int(start), int(start) + size) for start, size in zip(widths[:, 0], x.shape, strict=True))
     return builder.embed(x, (widths.sum(axis=1) + x.shape).tolist(), place, value)
-
-
-def resize(builder: Builder, node: Node) -> Tensor:
-    x, attributes = builder.tensor(node.input(0)), node.attributes
-    if attributes.get("mode", "nearest") != "nearest":
-        raise UnsupportedError("it interpolates, and C resizes only by nearest neighbour")
-    if attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise UnsupportedError("it keeps the aspect ratio")
-    scales, sizes = node.constant(2), node.integers(3)
-    for index, axis in enumerate(attributes.get("axes", range(len(x.shape)))):
-        length = x.shape[axis]
-        scale = np.float32(sizes[index] / length if scales is None or sizes else scales[index])
-        size = sizes[index] if sizes else int(scale * np.float32(length))
-        positions = _source_positions(node, length, size, scale)
-        nearest = _NEAREST[attributes.get("nearest_mode", "round_prefer_floor")](positions)
-        x = _take(builder, x, axis % len(x.shape), np.clip(nearest, 0, length - 1).astype(int))
-    return x
-
-
-def _source_positions(node: Node, length: int, size: int, scale: np.float32) -> Array:
-    at = np.arange(size, dtype=np.float32)
-    modes: dict[str, Array] = {
-        "half_pixel": (at + 0.5) / scale - 0.5,
-        "pytorch_half_pixel": (at + 0.5) / scale - 0.5 if size > 1 else at,
-        "asymmetric": at / scale,
-        "align_corners": at * (length - 1) / max(size - 1, 1),
-        "tf_half_pixel_for_nn": (at + 0.5) / scale,
-    }
-    mode = node.attributes.get("coordinate_transformation_mode", "half_pixel")
-    if mode not in modes:
-        raise UnsupportedError(f"C does not have its coordinate mode, {mode}")
-    return modes[mode]
 
 
 def move_blocks(builder: Builder, node: Node) -> Tensor:
@@ -171,39 +119,3 @@ def split_input(builder: Builder, node: Node) -> Tensor:
     pairs = builder.emit(ops.Split((x,), builder.new((*x.shape, 2), encoding), low, high, attributes["gain"]))
     halves = builder.transpose(pairs, (*range(axis), rank, *range(axis, rank)))
     return builder.reshape(halves, (*x.shape[:axis], 2 * x.shape[axis], *x.shape[axis + 1 :]))
-
-
-def _alike(builder: Builder, node: Node, parts: Sequence[Symbol]) -> list[Tensor]:
-    """The parts in the result's encoding; without one, in an encoding that they share, else in float."""
-    shared = {part.encoding for part in parts if isinstance(part, Tensor)}
-    encoding = node.encodings[0] or (shared.pop() if len(shared) == 1 and all(map(is_integer, parts)) else None)
-    return [encoded(builder, part, encoding) if encoding else builder.real(part) for part in parts]
-
-
-def _take(builder: Builder, x: Tensor, axis: int, indices: Array) -> Tensor:
-    length, (before, after) = x.shape[axis], (x.shape[:axis], x.shape[axis + 1 :])
-    repeats = len(indices) // length
-    if repeats and np.array_equal(indices, np.arange(length).repeat(repeats)):
-        repeated = builder.expand(builder.reshape(x, (*before, length, 1, *after)), (*before, length, repeats, *after))
-        return builder.reshape(repeated, (*before, len(indices), *after))
-    runs = _even_runs(indices.tolist())
-    if len(runs) > _MOST_PIECES:
-        raise UnsupportedError(f"it picks values in {len(runs)} uneven runs, and C takes {_MOST_PIECES}")
-    pieces = []
-    for run in runs:
-        step = (run[-1] - run[0]) // max(len(run) - 1, 1) or 1
-        end = run[-1] + step
-        piece = builder.slice(x, {axis: slice(run[0], end if end >= 0 else None, step)})
-        pieces.append(builder.expand(piece, (*before, len(run), *after)))
-    return builder.concatenate(pieces, axis)
-
-
-def _even_runs(indices: list[int]) -> list[list[int]]:
-    runs: list[list[int]] = [[]]
-    for index in indices:
-        run = runs[-1]
-        if len(run) < 2 or index - run[-1] == run[1] - run[0]:
-            run.append(index)
-        else:
-            runs.append([index])
-    return runs

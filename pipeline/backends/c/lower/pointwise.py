@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower.builder import Accumulator, Builder, Chain, Node, Symbol, fitting, is_integer
-from pipeline.backends.c.lower.encode import chain_from
-from pipeline.backends.c.lower.real import Real
+from pipeline.backends.c.lower.encode import chain_from, settled
+from pipeline.backends.c.lower.real import Real, real_operand
 from pipeline.backends.c.program import Tensor
 from pipeline.backends.c.requantization import requantize_to
+from pipeline.ops.base import Kind
 from pipeline.ops.pointwise import Operand
 from pipeline.ops.table import OPERATORS
 from pipeline.qgraph.encoding import Encoding
@@ -24,7 +26,7 @@ _LARGEST_WEIGHT = 2**22
 
 
 def pointwise(builder: Builder, node: Node) -> Symbol:
-    return _longer_chain(builder, node) or _combined(builder, node) or _in_float(builder, node)
+    return _longer_chain(builder, node) or _combined(builder, node) or in_float(builder, node)
 
 
 def clamped(builder: Builder, node: Node, result: Symbol) -> Symbol:
@@ -67,7 +69,24 @@ def _longer_chain(builder: Builder, node: Node) -> Chain | None:
     scales_root = node.operator in ("Mul", "Div") and constants and any(each is root for each in node.inputs)
     with np.errstate(all="ignore"):
         gain = np.nan_to_num(function(np.ones((1, 1)))).astype(np.float64) if scales_root else chains[0].gain
-    return Chain(root, function, lambda: _in_float(builder, node), min(axes, default=None), gain)
+    tame = all(chain.is_tame for chain in chains)
+    # A gain for each channel would magnify the rounding of the stage before it.
+    staged = tame and any(isinstance(each, Chain) for each in node.inputs) and all(each.size == 1 for each in constants)
+    divides = node.operator == "Div" and isinstance(operands[1], Chain)
+    return Chain(
+        root,
+        function,
+        lambda: in_float(builder, node),
+        min(axes, default=None),
+        gain,
+        partial(_last_stage, builder, node) if staged else None,
+        tame and not divides and OPERATORS[node.operator].kind is not Kind.FLOAT,
+    )
+
+
+def _last_stage(builder: Builder, node: Node) -> Symbol:
+    inputs = [settled(builder, each) if isinstance(each, Chain) else each for each in node.inputs]
+    return pointwise(builder, replace(node, inputs=inputs))
 
 
 def _combined(builder: Builder, node: Node) -> Accumulator | None:
@@ -82,12 +101,16 @@ def _combined(builder: Builder, node: Node) -> Accumulator | None:
         builder.constant(each, fitting(each)) if isinstance(each, np.ndarray) else builder.tensor(each)
         for each in (node.input(0), node.input(1))
     )
-    signs = (1, -1 if node.operator == "Sub" else 1)
+    return combined(builder, node.operator, a, b)
+
+
+def combined(builder: Builder, operator: str, a: Tensor, b: Tensor) -> Accumulator:
+    signs = (1, -1 if operator == "Sub" else 1)
     if a.size < b.size:
         a, b, signs = b, a, signs[::-1]
     a = builder.expand(a, np.broadcast_shapes(a.shape, b.shape))
     weights, step, bound = None, a.scale * b.scale, a.reach * b.reach
-    if node.operator != "Mul":
+    if operator != "Mul":
         step = max(a.scale, b.scale) / _LARGEST_WEIGHT
         weights = (signs[0] * round(a.scale / step), signs[1] * round(b.scale / step))
         bound = a.reach * abs(weights[0]) + b.reach * abs(weights[1])
@@ -107,28 +130,6 @@ def _is_mask(constant: Array) -> bool:
     return not math.isfinite(largest := float(np.abs(constant).max())) or largest > 1e4
 
 
-def _in_float(builder: Builder, node: Node) -> Tensor:
-    operands: list[Operand] = [
-        each if each is None or isinstance(each, np.ndarray) else Real(builder, builder.real(each))
-        for each in node.inputs
-    ]
-    result: Real = _function(node, *operands)
+def in_float(builder: Builder, node: Node) -> Tensor:
+    result: Real = _function(node, *(None if each is None else real_operand(builder, each) for each in node.inputs))
     return result.tensor
-
-
-def softmax(builder: Builder, node: Node) -> Tensor:
-    x = builder.real(node.input(0))
-    order = list(range(len(x.shape)))
-    axis = node.attributes.get("axis", -1)
-    order[axis], order[-1] = order[-1], order[axis]
-    x = builder.transpose(x, order)
-    if node.operator == "Softmax":
-        return builder.transpose(builder.emit(ops.Softmax((x,), builder.new(x.shape, None))), order)
-
-    def fold(function: str, values: Real) -> Real:
-        folded = ops.FloatReduce((values.tensor,), builder.new((*x.shape[:-1], 1), None), function)
-        return Real(builder, builder.emit(folded))
-
-    below_peak = Real(builder, x) - fold("maximum", Real(builder, x))
-    total = fold("add", below_peak.apply("exp", below_peak))
-    return builder.transpose((below_peak - total.apply("log", total)).tensor, order)

@@ -1,5 +1,6 @@
 """Pools, and reductions as pools whose window is the whole of an axis."""
 
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from math import prod
 
@@ -8,14 +9,42 @@ import numpy as np
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import windows
 from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, index_of, is_integer
+from pipeline.backends.c.lower.real import Real
 from pipeline.backends.c.program import Pair, Sizes, Tensor, Window
 from pipeline.backends.c.requantization import requantize_to
 from pipeline.ops.base import UnsupportedError
+from pipeline.ops.pointwise import Operand
 from pipeline.qgraph.encoding import Encoding
 from pipeline.qgraph.plan import Clamp
 from pipeline.recipe.spec import Array
 
 _NEUTRAL = {"add": 0.0, "maximum": float(np.finfo(np.float32).min)}
+_GLOBAL = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
+
+
+def _sum(rows: Operand) -> Operand:
+    return rows.fold("add", [1])
+
+
+def _log_sum_exp(rows: Operand) -> Operand:
+    peak = rows.fold("maximum", [1])
+    return np.log(_sum(np.exp(rows - peak))) + peak
+
+
+_FOLDS: Mapping[str, Callable[[Operand], Real]] = {
+    "ReduceSum": _sum,
+    "ReduceMean": lambda rows: _sum(rows) / rows.tensor.shape[1],
+    "ReduceMax": lambda rows: rows.fold("maximum", [1]),
+    "ReduceMin": lambda rows: rows.fold("minimum", [1]),
+    "ReduceProd": lambda rows: rows.fold("mul", [1]),
+    "ReduceL1": lambda rows: _sum(np.maximum(rows, rows * -1)),
+    "ReduceL2": lambda rows: np.sqrt(_sum(rows * rows)),
+    "ReduceSumSquare": lambda rows: _sum(rows * rows),
+    "ReduceLogSum": lambda rows: np.log(_sum(rows)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+"""Each reduction in float steps, along the rows of a matrix."""
+REDUCTIONS = (*_GLOBAL, *_FOLDS, "ArgMax", "ArgMin")
 
 
 def max_pool(builder: Builder, node: Node) -> Tensor:
@@ -64,30 +93,29 @@ def _fold_windows(builder: Builder, function: str, image: Tensor, window: Window
 
 
 def reduction(builder: Builder, node: Node) -> Tensor | Accumulator:
-    x = builder.tensor(node.input(0))
+    x, kind = builder.tensor(node.input(0)), _GLOBAL.get(node.operator, node.operator)
     rank = len(x.shape)
-    axes = list(range(2, rank)) if node.operator.startswith("Global") else node.integers(1, "axes")
-    if not axes and node.attributes.get("noop_with_empty_axes"):
-        return x
-    axes = sorted(axis % rank for axis in axes) or list(range(rank))
+    axes = list(range(2, rank)) if node.operator in _GLOBAL else node.integers(1, "axes")
+    axes = [node.attributes.get("axis", 0)] if kind.startswith("Arg") else axes
+    if not axes and not node.attributes.get("noop_with_empty_axes"):
+        axes = list(range(rank))
+    axes = sorted(axis % rank for axis in axes)
     kept = [axis for axis in range(rank) if axis not in axes]
     every = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     shape = tuple(every if node.attributes.get("keepdims", 1) else (x.shape[axis] for axis in kept))
     count = prod(x.shape[axis] for axis in axes)
-    rows = builder.transpose(x, (*kept, *axes))
-    largest, divisor = "Max" in node.operator, 1 if node.operator == "ReduceSum" else count
-    if not is_integer(x):
-        rows = builder.reshape(rows, (x.size // count, count))
-        folded = ops.FloatReduce((rows,), builder.new((x.size // count, 1), None), "maximum" if largest else "add")
-        result = builder.emit(folded)
-        if not largest:
-            result = builder.float_binary("div", result, builder.constant(np.array(divisor)))
-        return builder.reshape(result, shape)
-    image, window = builder.reshape(rows, (1, x.size // count, count, 1)), Window((count, 1))
-    if largest:
+    rows = builder.reshape(builder.transpose(x, (*kept, *axes)), (x.size // count, count))
+    if kind.startswith("Arg") or (kind == "ReduceMin" and is_integer(x)):
+        index, last = kind.startswith("Arg"), bool(node.attributes.get("select_last_index"))
+        output = builder.new((rows.shape[0], 1), None if index else x.encoding)
+        return builder.reshape(builder.emit(ops.Extreme((rows,), output, kind.endswith("Min"), index, last)), shape)
+    if not is_integer(x) or kind not in ("ReduceMax", "ReduceSum", "ReduceMean"):
+        return builder.reshape(_FOLDS[kind](Real(builder, builder.real(rows))).tensor, shape)
+    image, window = builder.reshape(rows, (1, *rows.shape, 1)), Window((count, 1))
+    if kind == "ReduceMax":
         pooled = ops.MaxPool((image,), builder.new((*image.shape[:2], 1, 1), x.encoding), window)
         return builder.reshape(builder.emit(pooled), shape)
-    return _window_sums(builder, image, window, np.array([[divisor]]), shape)
+    return _window_sums(builder, image, window, np.array([[1 if kind == "ReduceSum" else count]]), shape)
 
 
 def _count_taps(window: Window, size: Pair, start: Pair, end: Pair) -> Array:

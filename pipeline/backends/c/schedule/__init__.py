@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.program import Program, Tensor
-from pipeline.backends.c.schedule import elementwise, moves, windows
+from pipeline.backends.c.schedule import elementwise, moves, operators, recurrent, windows
 from pipeline.backends.c.schedule.calls import Schedule
 from pipeline.backends.c.schedule.views import Kind, View, channels_last, laid_out
 
@@ -29,7 +29,16 @@ _HANDLERS: Mapping[type, Callable[[Schedule, Any], None]] = {
     ops.Combine: elementwise.combine,
     ops.Gate: elementwise.gate,
     ops.Table: elementwise.table,
-    ops.Gru: elementwise.gru,
+    ops.Leaky: elementwise.leaky,
+    ops.Product: operators.product,
+    ops.IntegerSoftmax: operators.softmax,
+    ops.Normalize: operators.normalize,
+    ops.Resample: operators.resample,
+    ops.Gather: operators.gather,
+    ops.Extreme: operators.extreme,
+    ops.FloatConv: operators.float_conv,
+    ops.Recurrent: recurrent.in_integers,
+    ops.FloatRecurrent: recurrent.in_floats,
     ops.FloatUnary: elementwise.float_unary,
     ops.FloatBinary: elementwise.float_binary,
     ops.FloatReduce: elementwise.float_reduce,

@@ -1,13 +1,13 @@
-"""Kernels that go element by element or row by row, and the GRU."""
+"""Kernels that go element by element or row by row."""
 
 import math
 
 import numpy as np
 
 from pipeline.backends.c import program as ops
-from pipeline.backends.c.program import Op, Projection, Tensor
-from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct, requantize_fields
-from pipeline.backends.c.schedule.views import Buffer, Kind, Pointer, channels_last, find_loops, laid_out, with_last
+from pipeline.backends.c.program import Op, Tensor
+from pipeline.backends.c.schedule.calls import Data, Fields, Schedule, Struct, requantize_fields
+from pipeline.backends.c.schedule.views import Kind, Pointer, channels_last, find_loops, laid_out, with_last
 from pipeline.recipe.spec import Array
 
 _LANES = 16
@@ -46,7 +46,7 @@ def flip_sign(schedule: Schedule, op: ops.FlipSign) -> None:
     _unary(schedule, op, "q_flip_sign", _conversion(op, op.output))
 
 
-def _by_channel(op: ops.Gate | ops.Table, channels: int) -> tuple[Fields, Array | None]:
+def _by_channel(op: ops.Gate | ops.Table | ops.Leaky, channels: int) -> tuple[Fields, Array | None]:
     x = op.inputs[0]
     fields = {"type": x.itemsize, "pixels": x.size // channels, "channels": channels}
     return fields, None if op.axis is None else with_last(x.shape, op.axis)
@@ -76,6 +76,17 @@ def table(schedule: Schedule, op: ops.Table) -> None:
     shape, pattern = _by_channel(op, len(op.tables))
     fields: Fields = {"out_type": op.output.itemsize, "entries": op.tables.shape[1], "shift": op.shift}
     _unary(schedule, op, "q_table", Struct("q_table_layer", {**shape, **fields, "tables": Data(op.tables)}), pattern)
+
+
+def leaky(schedule: Schedule, op: ops.Leaky) -> None:
+    shape, pattern = _by_channel(op, len(op.bias))
+    fields: Fields = {
+        **shape,
+        "zero_point": op.inputs[0].zero_point,
+        **{"below": Data(op.below), "above": Data(op.above), "bias": Data(op.bias)},
+        "requantize": requantize_fields(op.requantize, op.output),
+    }
+    _unary(schedule, op, "q_leaky", Struct("q_leaky_layer", fields), pattern)
 
 
 def _broadcast(schedule: Schedule, op: Op) -> tuple[list[tuple[Tensor, Pointer]], Fields, Array]:
@@ -129,40 +140,3 @@ def float_reduce(schedule: Schedule, op: ops.FloatReduce) -> None:
     x, layer = op.inputs[0], _float_layer(_rows(op.inputs[0]), op.function)
     operand = (x, schedule.arranged(x, laid_out(x.shape)))
     schedule.add_elementwise("q_float_reduce", layer, [operand], op.output, laid_out(op.output.shape))
-
-
-def gru(schedule: Schedule, op: ops.Gru) -> None:
-    (sequence, initial), (steps, units) = op.inputs, op.output.shape
-    fields: Fields = {
-        "type": sequence.itemsize,
-        "steps": steps,
-        "units": units,
-        "headroom": op.headroom,
-        "linear_before_reset": int(op.linear_before_reset),
-        "input": _projection_fields(op.input, sequence),
-        "recurrent": _projection_fields(op.recurrent, initial),
-        "sigmoid": Data(op.sigmoid),
-    }
-    call = Call(
-        op.output.name,
-        "q_gru",
-        Struct("q_gru_layer", fields),
-        tuple(schedule.arranged(each, laid_out(each.shape), reads_past=False) for each in op.inputs),
-        schedule.produce(op.output, laid_out(op.output.shape)),
-        scratch=Buffer(op.output.name, Kind.SCRATCH, 2 * (sequence.shape[1] + 2 * units)),
-        macs=steps * (op.input.weights.size + op.recurrent.weights.size),
-    )
-    schedule.calls.append(call)
-
-
-def _projection_fields(projection: Projection, x: Tensor) -> Fields:
-    """The kernel centres values on the middle of their range; the offsets move them on to the zero point."""
-    offsets = (256**x.itemsize // 2 - x.zero_point) * projection.weights.sum(axis=1, dtype=np.int64)
-    return {
-        "weights": Data(projection.weights, is_weights=True),
-        "offsets": Data(offsets) if offsets.any() else None,
-        "factors": Data(projection.factors),
-        "bias": Data(projection.bias, is_weights=True),
-        "columns": projection.weights.shape[1],
-        "shift": projection.shift,
-    }

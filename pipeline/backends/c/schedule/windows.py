@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from pipeline.backends.c.program import AveragePool, Conv, MaxPool, Tensor
+from pipeline.backends.c.program import AveragePool, Conv, FloatConv, MaxPool, Tensor
 from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct, requantize_fields
 from pipeline.backends.c.schedule.packing import bias_for_raw_values, is_depthwise, pack
 from pipeline.backends.c.schedule.views import Buffer, Kind, Pointer, channels_last
@@ -124,7 +124,7 @@ def conv(schedule: Schedule, op: Conv, pool: MaxPool | None = None) -> None:
         "large_weights": int(packed.large),
         "paired_taps": int(np.array_equal(packed.tap_offsets[::2] + 4, packed.tap_offsets[1::2])),
         "requantize": requantize_fields(op.requantize, op.output),
-        "pool": Struct("q_window", {**_window_fields(pool), "images": 1}) if pool else None,
+        "pool": Struct("q_window", {**window_fields(pool), "images": 1}) if pool else None,
     }
     call = Call(
         op.output.name,
@@ -152,12 +152,12 @@ def _pixels(schedule: Schedule, op: Conv) -> tuple[Pointer, Array]:
 
 
 def max_pool(schedule: Schedule, op: MaxPool) -> None:
-    _add_pool(schedule, op, "q_max_pool", Struct("q_window", _window_fields(op)))
+    _add_pool(schedule, op, "q_max_pool", Struct("q_window", window_fields(op)))
 
 
 def average_pool(schedule: Schedule, op: AveragePool) -> None:
     fields: Fields = {
-        "window": _window_fields(op),
+        "window": window_fields(op),
         "zero_point": op.inputs[0].zero_point,
         "factor_indices": Data(op.factor_indices.astype(np.uint16)) if op.factor_indices.any() else None,
         "requantize": requantize_fields(op.requantize, op.output),
@@ -180,7 +180,7 @@ def _pair_fields(first: str, second: str, values: tuple[int, ...]) -> Fields:
     return {first: values[0], second: values[1]}
 
 
-def _window_fields(op: MaxPool | AveragePool) -> Fields:
+def window_fields(op: MaxPool | AveragePool | FloatConv) -> Fields:
     return {
         **_image_fields(op.inputs[0]),
         **_pair_fields("out_height", "out_width", op.output.shape[2:]),
