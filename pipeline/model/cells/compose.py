@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.ir.reading import defined_names, fresh_name
-from pipeline.model.cells.adapt import with_output_sizes
 from pipeline.model.cells.binding import Binding
-from pipeline.model.cells.join import join
 from pipeline.model.cells.piece import Piece, Port
 from pipeline.model.cells.sections import OnnxCell
 from pipeline.model.cells.stages import chain_of, joined_stream, whole_arrays
@@ -38,6 +36,8 @@ def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
     for piece in pieces:
         specs = piece.specs([value.name for value in piece.model.graph.output])
         if not all(map(has_rank, piece.model.graph.output)):
+            from pipeline.model.cells.adapt import with_output_sizes
+
             piece.model = with_output_sizes(piece.model, specs)
         state = piece.stream.state.values()
         outputs |= {
@@ -49,6 +49,8 @@ def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
     stream = joined_stream(pieces, names)
     model = pieces[0].model
     if len(pieces) > 1 or pieces[0].sources:
+        from pipeline.model.cells.join import join
+
         model = join(wiring, pieces, names, set(outputs))
     network = Network(
         model,

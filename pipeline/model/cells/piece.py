@@ -9,7 +9,6 @@ from typing import Any
 import onnx
 
 from pipeline.ir.reading import tensor_names
-from pipeline.model.cells.adapt import with_last_axes_swapped, without_nodes
 from pipeline.model.cells.sections import OnnxCell
 from pipeline.model.chain.signals import Inlet
 from pipeline.model.load import load_model
@@ -89,9 +88,13 @@ def load_piece(node: Node[OnnxCell]) -> Piece:
     try:
         model, sha256 = load_model(cell.file)
         if cell.ignore:
+            from pipeline.model.cells.adapt import without_nodes
+
             model = without_nodes(model, cell.ignore)
         stream, errors = cell.stream(declared(model.graph.input), declared(model.graph.output))
         if cell.transpose and not errors:
+            from pipeline.model.cells.adapt import with_last_axes_swapped
+
             model = with_last_axes_swapped(model, stream.data_inputs)
             stream, errors = cell.stream(declared(model.graph.input), declared(model.graph.output))
     except SectionError as error:

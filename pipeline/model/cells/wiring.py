@@ -7,9 +7,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from pipeline.model.cells.adapt import with_input_size
 from pipeline.model.cells.binding import Binding, can_cast, fit, fit_whole
-from pipeline.model.cells.native import INPUT, native_model
 from pipeline.model.cells.piece import Piece, Port, load_piece
 from pipeline.model.cells.provided import Provided
 from pipeline.model.cells.sections import OnnxCell
@@ -174,6 +172,8 @@ class Wiring:
         if not node.inputs:
             raise UnknownError
         if not isinstance(cell, OnnxCell):
+            from pipeline.model.cells.native import INPUT, native_model
+
             (source,) = self._sources(node, [INPUT])
             spec = self.spec(source) if isinstance(source, Port) else self._batched(source)
             model = native_model(cell, node.name, spec)
@@ -315,6 +315,8 @@ class Wiring:
         """The input's new shape, where the model declares none or the recipe overrules it."""
         if _ranked(piece, name) and not (piece.node.config.ignore_input_size and not piece.stream.framing):
             return None
+        from pipeline.model.cells.adapt import with_input_size
+
         shape = fit(sample, (None,) * len(wanted.shape), loose=True) or (1, *sample)
         piece.model = with_input_size(piece.model, name, Spec(shape, wanted.dtype))
         piece.resized = True
