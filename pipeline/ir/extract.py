@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import onnx
 import onnx_ir as ir
 
-from pipeline.ir.editing import name_of, reads
+from pipeline.ir.editing import is_op, name_of, rank, reads
 
 
 def free_inputs(nodes: Sequence[ir.Node]) -> list[ir.Value]:
@@ -35,12 +35,25 @@ def extract(model: ir.Model, nodes: Sequence[ir.Node], outputs: Iterable[ir.Valu
 
 def _without_sizes(value: ir.Value) -> onnx.ValueInfoProto:
     info = ir.serde.serialize_value(value)
-    tensor = info.type.tensor_type
-    if len(tensor.shape.dim) == 1 and tensor.elem_type == onnx.TensorProto.INT64:
-        tensor.ClearField("shape")  # It may list sizes, and inference takes a list of unknown length for an empty one.
-    for dimension in tensor.shape.dim:
+    # A list of sizes is as long for any batch, and inference takes one of unknown length for an empty one.
+    for dimension in () if _lists_sizes(value) else info.type.tensor_type.shape.dim:
         dimension.Clear()
     return info
+
+
+def _lists_sizes(value: ir.Value) -> bool:
+    """Whether it is a short vector that is made from Shapes and constants alone."""
+    pending, seen = [value], {value}
+    while pending:
+        each = pending.pop()
+        maker = each.producer()
+        if each.const_value is not None or is_op(maker, "Shape"):
+            continue
+        if maker is None or rank(each) not in (0, 1) or is_op(maker, "Range", "ConstantOfShape", "Expand", "Tile"):
+            return False
+        pending += [read for read in reads(maker) if read not in seen]
+        seen.update(pending)
+    return True
 
 
 def any_batch(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -65,6 +65,8 @@ def describe(
         float_operators=_listed(in_float, known),
         worst_layers=tuple(dict.fromkeys(worst_names))[:_NAMED_WORST],
         int8_layers=int8_layers,
+        dynamic_layers=len(dynamic),
+        weight_only_layers=sum(node.key in keys and node.precision is Compute.WEIGHT_ONLY for node in walk(plan.nodes)),
         layers=int8_layers + len(keys),
         budget_reachable=mixed.reachable,
     )
@@ -93,9 +95,7 @@ def _methods(calibrated: CalibratedModel, plan: Plan) -> tuple[str, ...]:
     applied = {
         f"{calibrated.request.calibration.method} ranges": plan.activations,
         f"{calibrated.tuned} of them tuned at the output": calibrated.tuned,
-        f"{dynamic} with dynamic scales": dynamic,
-        f"{modes[Mode.PER_TOKEN]} of those for each token": modes[Mode.PER_TOKEN],
-        f"{modes[Mode.FOLDED]} weight-only": modes[Mode.FOLDED],
+        f"a scale for each token in {modes[Mode.PER_TOKEN]} of them": modes[Mode.PER_TOKEN],
         "recurrent state in 16 bits": any(plan.activations[name].bits > 8 for name in wide & plan.activations.keys()),
         "channel smoothing": dynamic and calibrated.request.quantization.equalize,
         "channel equalization": calibrated.equalized,

@@ -114,9 +114,20 @@ class Findings:
     worst_layers: tuple[str, ...] = ()
     """The tensors that cost the outputs most, worst first."""
     int8_layers: int = 0
+    """For an ONNX export, a run's result has the count of ONNX Runtime's optimized graph."""
+    dynamic_layers: int = 0
+    """Those of them whose input is quantized at each inference."""
+    weight_only_layers: int = 0
+    """Layers that store 8-bit weights, and compute in float."""
     layers: int = 0
     budget_reachable: bool = True
     """False where no mixed precision that the recipe allows would meet its budgets."""
+
+    @property
+    def census(self) -> str:
+        dynamic = f" ({self.dynamic_layers} with dynamic scales)" if self.dynamic_layers else ""
+        stored = f", {self.weight_only_layers} with int8 weights and float sums" if self.weight_only_layers else ""
+        return f"{self.int8_layers} of {self.layers} layers in int8{dynamic}{stored}"
 
 
 @dataclass(frozen=True)

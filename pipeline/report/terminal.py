@@ -3,6 +3,7 @@
 Every string goes in as rich Text, so that no label or file name is read as markup.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from pipeline.targets.figures import figures
 from pipeline.targets.floor import worst_part
 
 _MOST_LISTED = 8
+_MOST_NAMED = 4
 _FACTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "ram_bytes": ("RAM", format_bytes),
     "flash_bytes": ("flash", format_bytes),
@@ -121,21 +123,31 @@ def _worst_parts(result: RunResult) -> Iterator[Text]:
 def _method(result: RunResult) -> Iterator[Text]:
     findings = result.quantization
     if not result.exports or any(each.precision == "int8" for each in result.exports.values()):
-        methods = f": {'; '.join(findings.methods)}" if findings.methods else ""
-        yield _text(f"{findings.int8_layers} of {findings.layers} layers in int8") + _text(methods, "dim")
+        methods = f": {'; '.join(findings.methods)}" if findings.methods and findings.layers else ""
+        yield _text(findings.census) + _text(methods, "dim")
     own = {f" in {name}": each.quantization for name, each in result.exports.items() if each.quantization}
+    for name, export in result.exports.items():
+        if export.quantization and export.quantization.census != findings.census:
+            yield _text(f"In {name}: {export.quantization.census}")
     for where, promotions in ((where, each.lifts) for where, each in ({"": findings} | own).items()):
         for each in promotions[:_MOST_LISTED]:
             yield _text(f"Promoted {each.name} to {each.precision}{where}") + _text(f": {each.reason}", "dim")
         if len(promotions) > _MOST_LISTED:
             yield _text(f"Promoted {len(promotions) - _MOST_LISTED} more{where}, listed in metrics.json")
     if findings.float_operators:
-        more = len(findings.float_operators) - _MOST_LISTED
-        listed = ", ".join(findings.float_operators[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
-        yield _text(f"In float: {listed}", "dim")
+        yield _text(f"In float: {_briefly(findings.float_operators)}", "dim")
     for name, export in result.exports.items():
         if not export.scored:
             yield _text(f"{name} is unverified: nothing here can run it", "yellow")
+
+
+def _briefly(nodes: Sequence[str]) -> str:
+    """Nodes come as `name (operator)`, the layers first. Many are counted by operator; metrics.json has their names."""
+    if len(nodes) <= _MOST_NAMED:
+        return ", ".join(nodes)
+    counts = list(Counter(node.rpartition("(")[2].rstrip(")") for node in nodes).items())
+    others = sum(count for _, count in counts[_MOST_NAMED:])
+    return ", ".join(f"{count} {name}" for name, count in counts[:_MOST_NAMED]) + f" and {others} more" * bool(others)
 
 
 def _verdicts(result: RunResult) -> Iterator[Text]:

@@ -2,12 +2,19 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from pipeline.recipe.spec import Array
 
 Tensors: TypeAlias = dict[str, Array]
 """One sample's inputs or outputs by name, in the model's own shapes, with a batch axis of 1 where it has one."""
+
+
+class NodeTime(NamedTuple):
+    name: str
+    operator: str
+    """The runtime's own kernel, which may stand for several of the model's nodes."""
+    seconds: float
 
 
 class Runner:
@@ -25,6 +32,10 @@ class Runner:
     def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
         """The seconds that each inference takes. A child process times itself, so that feeding it does not count."""
         return time_calls(lambda: self.run([sample]), repeats)
+
+    def profile(self, sample: Tensors) -> list[NodeTime]:
+        """Where an inference's time goes, if the runtime can tell."""
+        return []
 
     def close(self) -> None:
         """Ends any process, and removes any file, that it holds."""

@@ -10,12 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.runtime.base import Runner, Tensors, time_calls
+from pipeline.runtime.base import NodeTime, Runner, Tensors, time_calls
 
 _WARM_UP = 3
 ROUNDS = 5
 _MOST_PER_ROUND = 10
 _SECONDS_PER_ROUND = 0.02
+_SAME_SPEED = 1.1
+_NAMED_OPERATORS = 3
+_SHARE_WORTH_NAMING = 0.05
 _YARDSTICK = np.linspace(1, 2, 4096, dtype=np.float32).reshape(64, 64)
 
 
@@ -61,21 +64,34 @@ def summarize(seconds: Sequence[float], runtime: str, cpu: str, yardstick: Seque
     return Latency(median, low, high, len(seconds), runtime, cpu, 1, statistics.median(yardstick) * 1e3)
 
 
-def slower_notice(name: str, export: Latency, reference: Latency, float_operators: Sequence[str]) -> str:
-    """What to tell the user when an int8 export is slower than the float model beyond noise; else nothing."""
-    if export.runtime != reference.runtime or export.low_ms <= reference.high_ms:
-        return ""
-    more = f" and {len(float_operators) - 5} more" if len(float_operators) > 5 else ""
-    cause = (
-        f"these layers run in float, with conversions around them: {', '.join(float_operators[:5])}{more}"
-        if float_operators
-        else "no layer is left in float, so the cost lies in converting inputs and outputs and in this CPU's kernels"
-    )
-    ratio = export.median_ms / reference.median_ms
-    return (
-        f"export {name} takes {ratio:.2f}x the float model's time on this CPU "
-        f"({export.median_ms:.3g} ms against {reference.median_ms:.3g} ms): {cause}"
-    )
+def is_slower(export: Latency, reference: Latency) -> bool:
+    """Beyond noise, in the same runtime. A layer that is weight-only takes just the float one's time."""
+    beyond_noise = export.low_ms > reference.high_ms and export.median_ms > _SAME_SPEED * reference.median_ms
+    return export.runtime == reference.runtime and beyond_noise
+
+
+def slower_notice(name: str, export: Latency, reference: Latency, profile: Sequence[NodeTime]) -> str:
+    """What to tell the user of an int8 export that is slower than the float model."""
+    times = f"{export.median_ms:.3g} ms against {reference.median_ms:.3g} ms"
+    ratio, costs = export.median_ms / reference.median_ms, _costliest(profile)
+    notice = f"export {name} takes {ratio:.2f}x the float model's time on this CPU ({times})"
+    return f"{notice}; its time goes to {', '.join(costs)}" if costs else notice
+
+
+def _costliest(profile: Sequence[NodeTime]) -> list[str]:
+    """The operators that take most, each with its slowest node."""
+    total = sum(node.seconds for node in profile)
+    groups: dict[str, list[NodeTime]] = {}
+    for node in sorted(profile, key=lambda node: -node.seconds) if total else ():
+        groups.setdefault(node.operator, []).append(node)
+    shares = sorted(((sum(node.seconds for node in each) / total, each) for each in groups.values()), reverse=True)
+    return [
+        f"{first.name} ({first.operator}, {share:.0%})"
+        if not others
+        else f"{len(others) + 1} x {first.operator} ({share:.0%}, most in {first.name})"
+        for share, (first, *others) in shares[:_NAMED_OPERATORS]
+        if share >= _SHARE_WORTH_NAMING
+    ]
 
 
 @cache

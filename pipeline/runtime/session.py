@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
+import statistics
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.base import NodeTime, Runner, Tensors
 from pipeline.support.errors import ModelError
 
 if TYPE_CHECKING:
     import onnx
 
 _INTERNALS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:h|cc):\d+ [^(\n]*\([^)\n]*\)(?: const)? ")
+_PROFILED_RUNS = 5
+_KERNEL_EVENT = "_kernel_time"
+_TIME_THEIR_BODIES = ("If", "Loop", "Scan")
 _LOAD_FIXES = {
     "is not a registered function/op": "export the model with standard operators, or cut this one off with Ignore",
     "Could not find an implementation": "export the model in float32, with a recent opset",
@@ -56,8 +62,10 @@ class Session(Runner):
         *,
         optimize: bool = True,
         on: ExecutionProvider = CPU,
+        save_optimized: Path | None = None,
+        trace_in: Path | None = None,
     ) -> None:
-        """`probes` are inner tensors to return beside the outputs."""
+        """`probes` are inner tensors to return beside the outputs. `trace_in` is a folder for the profiler."""
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -65,6 +73,12 @@ class Session(Runner):
         options.log_severity_level = 4
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if save_optimized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+            options.optimized_model_filepath = str(save_optimized)
+        if trace_in:
+            options.enable_profiling, options.profile_file_prefix = True, str(trace_in / "trace")
+        self._file, self._on = model if isinstance(model, Path) else None, on
         source = _with_probes(model, list(probes))
         try:
             self._session: Any = onnxruntime.InferenceSession(
@@ -102,6 +116,25 @@ class Session(Runner):
             outputs = self.call(self.fill_batch(group))
             results += [_sample_of(outputs, index, size) for index in range(len(group))]
         return results
+
+    def profile(self, sample: Tensors) -> list[NodeTime]:
+        """For a model that was read from a file. Each node's time is its median over a few inferences."""
+        if self._file is None:
+            return []
+        with tempfile.TemporaryDirectory() as folder:
+            traced = Session(self._file, on=self._on, trace_in=Path(folder))
+            for _ in range(_PROFILED_RUNS):
+                traced.run([sample])
+            events = json.loads(Path(traced._session.end_profiling()).read_bytes())
+        times: dict[tuple[str, str], list[float]] = {}
+        for event in (event for event in events if event["name"].endswith(_KERNEL_EVENT)):
+            node = event["name"].removesuffix(_KERNEL_EVENT), event["args"]["op_name"]
+            times.setdefault(node, []).append(event["dur"] * 1e-6)
+        return [
+            NodeTime(name, operator, statistics.median(each) * len(each) / _PROFILED_RUNS)  # A loop's body runs often.
+            for (name, operator), each in times.items()
+            if operator not in _TIME_THEIR_BODIES
+        ]
 
     def fixed_batch(self, sample: Tensors) -> int:
         """How many such samples one inference must be given."""

@@ -1,15 +1,10 @@
 import time
 from contextlib import nullcontext
 
-import onnx
-import onnxruntime
 import pytest
 
-from pipeline.engine.tasks.kernels import without_integer_kernels
-from pipeline.qgraph.qdq import to_qdq
-from pipeline.runtime.base import Runner
-from pipeline.runtime.latency import Latency, measure, slower_notice
-from tests.graphs import Builder, op_types, quantized
+from pipeline.runtime.base import NodeTime, Runner
+from pipeline.runtime.latency import Latency, is_slower, measure, slower_notice
 
 
 class Scripted(Runner):
@@ -61,26 +56,23 @@ def test_a_plain_runner_is_timed_by_the_clock_and_a_stand_in_not_at_all():
 
 
 @pytest.mark.parametrize(
-    ("export", "expected"),
+    ("export", "slower"),
     [
-        (Latency(2, 1.9, 2.1, 50, "ort", "cpu"), "2.00x"),
-        (Latency(1.2, 1.05, 1.3, 50, "ort", "cpu"), None),
-        (Latency(2, 1.9, 2.1, 50, "another runtime", "cpu"), None),
+        (Latency(2, 1.9, 2.1, 50, "ort", "cpu"), True),
+        (Latency(1.2, 1.0, 1.3, 50, "ort", "cpu"), False),
+        (Latency(1.05, 1.04, 1.06, 50, "ort", "cpu"), False),
+        (Latency(2, 1.9, 2.1, 50, "another runtime", "cpu"), False),
     ],
 )
-def test_slower_int8_is_named_with_its_float_layers_only_beyond_noise(export, expected):
-    notice = slower_notice("onnx", export, Latency(1, 0.9, 1.1, 50, "ort", "cpu"), ["rnn (GRU)"])
-    assert (expected in notice and "rnn (GRU)" in notice) if expected else notice == ""
+def test_an_export_counts_as_slower_only_beyond_noise(export, slower):
+    assert is_slower(export, Latency(1, 0.99, 1.01, 50, "ort", "cpu")) == slower
 
 
-@pytest.mark.parametrize("function", ["HardSigmoid", "Tanh", "Sigmoid", "LeakyRelu", "Relu"])
-def test_the_functions_said_to_run_in_float_are_those_that_onnx_runtime_leaves_so(tmp_path, function):
-    b = Builder(4, 16)
-    model = b.model(b.conv(b.op(function, b.conv("x", 4, 4)), 4, 4))
-    plan, options = quantized(model, b.samples()).plan, onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimized.onnx"), 4
-    onnxruntime.InferenceSession(to_qdq(plan).SerializeToString(), options)
+def test_the_notice_names_the_operators_that_cost_most():
+    nodes = [("a", "Mul", 2), ("rnn", "GRU", 50), ("b", "Mul", 46), ("c", "Relu", 2)]
+    export, reference = (Latency(each, each, each, 50, "ort", "cpu") for each in (2, 1))
 
-    left = function in op_types(onnx.load(tmp_path / "optimized.onnx"))
+    notice = slower_notice("onnx", export, reference, [NodeTime(*each) for each in nodes])
 
-    assert without_integer_kernels(plan) == [f"1 x {function} (ONNX Runtime has no int8 kernel)"] * left
+    assert "2.00x" in notice
+    assert notice.endswith("its time goes to rnn (GRU, 50%), 2 x Mul (48%, most in b)")

@@ -13,7 +13,8 @@ from pipeline.backends.onnx.backend import Precision
 from pipeline.ir.editing import for_shipping
 from pipeline.qgraph.plan import Plan
 from pipeline.qgraph.qdq import to_qdq
-from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.base import NodeTime, Runner, Tensors
+from pipeline.runtime.kernels import layer_kernels
 from pipeline.support.errors import ModelError
 
 
@@ -34,10 +35,14 @@ def model_for(plan: Plan, precision: Precision) -> onnx.ModelProto:
 def facts_about(path: Path, plan: Plan, precision: Precision) -> dict[str, Any]:
     if precision is Precision.FLOAT16:
         return {"casts": count_casts(onnx.load(path)), "float32_nodes": list(plan.keep_float32)}
-    if precision is Precision.INT8 and plan.integer_io:
+    if precision is not Precision.INT8:
+        return {}
+    kernels = layer_kernels(path)
+    facts: dict[str, Any] = {"kernels": asdict(kernels) | {"dequantizing": list(kernels.dequantizing)}}
+    if plan.integer_io:
         names = [*plan.inputs, *plan.outputs]
-        return {"encodings": {name: asdict(plan.activations[name]) for name in names if name in plan.activations}}
-    return {}
+        facts["encodings"] = {name: asdict(plan.activations[name]) for name in names if name in plan.activations}
+    return facts
 
 
 class IntegerInterface(Runner):
@@ -49,8 +54,14 @@ class IntegerInterface(Runner):
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
         known = self.plan.activations
         outputs = set(self.plan.outputs) & set(known)
-        fed = [{name: known[name].quantize(v) if name in known else v for name, v in s.items()} for s in samples]
         return [
             {name: known[name].dequantize(v) if name in outputs else v for name, v in result.items()}
-            for result in self.inner.run(fed)
+            for result in self.inner.run([*map(self._rounded, samples)])
         ]
+
+    def profile(self, sample: Tensors) -> list[NodeTime]:
+        return self.inner.profile(self._rounded(sample))
+
+    def _rounded(self, sample: Tensors) -> Tensors:
+        known = self.plan.activations
+        return {name: known[name].quantize(value) if name in known else value for name, value in sample.items()}

@@ -1,22 +1,31 @@
-"""What ONNX Runtime's integer kernels leave out, and what they do on this machine to full-range weights."""
+"""Which layers ONNX Runtime's integer kernels take, and what they do on this machine to full-range weights."""
 
-from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
-from pipeline.backends.onnx.backend import INT8
-from pipeline.qgraph.backend import Compute
 from pipeline.qgraph.encoding import SAFE_BITS
-from pipeline.qgraph.plan import Plan
+from pipeline.quant.request import Findings
 from pipeline.quant.scheme import Scheme
+from pipeline.targets.base import Json
 
 _TERMS = 64
 
 
-def without_integer_kernels(plan: Plan) -> list[str]:
-    """The activation functions that ONNX Runtime computes in float even between integer layers, counted by type."""
-    counts = Counter(node.operator for node in plan.nodes if INT8.kernels(node.operator).costs.get(Compute.INT8, 0) > 1)
-    return [f"{count} x {name} (ONNX Runtime has no int8 kernel)" for name, count in counts.most_common()]
+def as_run(findings: Findings, facts: Json) -> Findings:
+    """With the counts of the runtime's optimized graph in place of the plan's, where an export's `facts` have them."""
+    found = [each["kernels"] for each in facts.get("stages", {"": facts}).values() if "kernels" in each]
+    if not found:
+        return findings
+    int8, dynamic = (sum(each[key] for each in found) for key in ("int8", "dynamic"))
+    unfused = [name for each in found for name in each["dequantizing"]] if int8 < findings.int8_layers else []
+    return replace(
+        findings,
+        int8_layers=int8,
+        dynamic_layers=dynamic,
+        weight_only_layers=findings.weight_only_layers + min(len(unfused), max(findings.int8_layers - int8, 0)),
+        float_operators=tuple(dict.fromkeys([*unfused, *findings.float_operators])),
+    )
 
 
 def saturation_notice(scheme: Scheme) -> str:

@@ -12,7 +12,7 @@ from pipeline.engine.outputs.result import FLOAT, Budget, DataSummary, ExportRes
 from pipeline.engine.task import Product
 from pipeline.engine.tasks.exporting import Export
 from pipeline.engine.tasks.judgement import budgets_of, misses, near_chance, under_the_floor, wrong_labels
-from pipeline.engine.tasks.kernels import saturation_notice, without_integer_kernels
+from pipeline.engine.tasks.kernels import as_run, saturation_notice
 from pipeline.engine.tasks.planning import Planned
 from pipeline.engine.tasks.samples import FloatModel, Inferences, SampleSet
 from pipeline.engine.tools import Tools
@@ -21,7 +21,7 @@ from pipeline.qgraph.storage import Plans
 from pipeline.quant.scheme import Scheme
 from pipeline.quant.settings import Profile, Quantization
 from pipeline.runtime.base import Tensors
-from pipeline.runtime.latency import Latency, measure, slower_notice
+from pipeline.runtime.latency import Latency, is_slower, measure, slower_notice
 from pipeline.runtime.session import Session
 from pipeline.support.formats import plain
 from pipeline.targets.base import Json
@@ -71,7 +71,7 @@ def review_plan(planned: Planned, backend: Backend, quantization: Quantization, 
     if found.int8_layers and backend.has_layers(Form.HOST_SUMS):
         _warn(saturation_notice(Scheme.of(quantization)))
     asked = found.lifts or Profile.INT16_ACTIVATIONS in quantization.profile
-    if found.float_operators and not (asked or found.int8_layers):
+    if found.float_operators and not (asked or found.int8_layers or found.weight_only_layers):
         names = ", ".join(found.float_operators[:_NAMED])
         _warn(f"no layer computes in int8 in ONNX Runtime; these run in float: {names}")
 
@@ -90,9 +90,9 @@ def time_exports(model: FloatModel, exports: Mapping[str, Export], examples: Seq
     reference = Session(model.network.model, on=model.on)
     latency = measure({FLOAT: reference} | {name: each for name, each in runners.items() if each}, examples[0], alone)
     for name, export in exports.items():
-        if export.precision == "int8" and name in latency:
-            in_float = [*without_integer_kernels(export.planned.plan), *export.planned.findings.float_operators]
-            _warn(slower_notice(name, latency[name], latency[FLOAT], in_float))
+        runner = runners[name]
+        if runner and export.precision == "int8" and name in latency and is_slower(latency[name], latency[FLOAT]):
+            _warn(slower_notice(name, latency[name], latency[FLOAT], runner.profile(examples[0])))
     return Product({name: asdict(each) for name, each in latency.items()})
 
 
@@ -140,6 +140,7 @@ def gather_result(
 ) -> RunResult:
     latency = {name: Latency(**fields) for name, fields in times.facts.items()}
     results, (budgets, failures) = {}, verdict
+    findings = {name: as_run(each.planned.findings, assessments[name].facts["facts"]) for name, each in exports.items()}
     for name, export in exports.items():
         artifact, assessed = export.exporter.artifact(export.folder), assessments[name].facts
         failures = failures + [f"[export.{name}] {each}" for each in assessed["failures"]]
@@ -153,9 +154,7 @@ def gather_result(
             outputs=scores.get(name, {}).get("outputs", {}),
             targets=scores.get(name, {}).get("targets", {}),
             facts=assessed["facts"],
-            quantization=export.planned.findings
-            if export.precision == "int8" and export.planned is not first
-            else None,
+            quantization=findings[name] if export.precision == "int8" and export.planned is not first else None,
         )
     found = {name: each for result in scores.values() for name, each in result["targets"].items()}
     targets = {name: each["float"] | {"metrics": each["metrics"]} for name, each in found.items()}
@@ -165,7 +164,7 @@ def gather_result(
         graph=graph,
         float=Scores(model.network.model.ByteSize(), latency.get(FLOAT), targets=targets),
         exports=results,
-        quantization=first.findings,
+        quantization=next((findings[name] for name, each in exports.items() if each.planned is first), first.findings),
         budgets=tuple(budgets),
         verify={name: plain(each.facts) for name, each in verified.items()},
         failures=(*failures, *(failure for each in verified.values() for failure in each.failures)),

@@ -8,7 +8,18 @@ import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, is_op
 from pipeline.model.network import Network
-from pipeline.model.passes import branches, classical, constants, floats, forms, layers, opsets, patterns, sequences
+from pipeline.model.passes import (
+    branches,
+    classical,
+    constants,
+    einsum,
+    floats,
+    forms,
+    layers,
+    opsets,
+    patterns,
+    sequences,
+)
 from pipeline.model.passes.base import Fact, Pass, run_passes
 from pipeline.model.passes.branches import Branches
 from pipeline.model.passes.normalize import infer_shapes, infer_types_and_shapes, normalized
@@ -41,7 +52,8 @@ PASSES = (
     Pass(patterns.unwrap_softmax, Fact.BARE_SOFTMAX, _ADJACENT | Fact.CONSTANT_RESHAPES, undoes=Fact.SHAPES),
     Pass(patterns.fuse_hard_swish, Fact.HARD_SWISH, _ADJACENT),
     Pass(patterns.name_global_pools, Fact.GLOBAL_POOLS, _KNOWN | Fact.FLOAT32, undoes=Fact.SHAPES),
-    Pass(layers.matmul_to_gemm, Fact.MATRICES_IN_GEMM, _KNOWN | Fact.FLOAT32),
+    Pass(einsum.einsum_to_matmul, Fact.WEIGHTS_OUT_OF_EINSUM, _KNOWN, undoes=_KNOWN),
+    Pass(layers.matmul_to_gemm, Fact.MATRICES_IN_GEMM, _KNOWN | Fact.FLOAT32 | Fact.WEIGHTS_OUT_OF_EINSUM),
     Pass(layers.standardize_gemm, Fact.STANDARD_GEMM, Fact.FOLDED | Fact.FLOAT32 | Fact.MATRICES_IN_GEMM, _KNOWN),
     Pass(layers.fold_pads, Fact.PADS_IN_CONV, _ADJACENT | Fact.PLAIN_PADS),
     Pass(layers.expand_batch_norm, Fact.NO_BATCH_NORM, _KNOWN | Fact.FLOAT32),

@@ -31,6 +31,7 @@ class Fact(Flag):
     BARE_SOFTMAX = auto()
     HARD_SWISH = auto()
     GLOBAL_POOLS = auto()
+    WEIGHTS_OUT_OF_EINSUM = auto()
     MATRICES_IN_GEMM = auto()
     STANDARD_GEMM = auto()
     PADS_IN_CONV = auto()

@@ -10,6 +10,7 @@ from pipeline.ir.reading import ML_DOMAIN
 from pipeline.recipe.spec import Array
 
 _TRANSFORMS = {"NONE": "Identity", "SOFTMAX": "Softmax", "LOGISTIC": "Sigmoid"}
+_KEEP_SIZES = ("Imputer", "Scaler", "Normalizer")
 _NORMS = {"L1": 1, "L2": 2}
 
 
@@ -35,7 +36,10 @@ class _Writer:
 
     def product(self, outputs: int) -> ir.Value:
         weights, bias = self.floats("coefficients").reshape(outputs, -1), self.floats("intercepts", (0.0,) * outputs)
-        return self.op("Gemm", self.features(), weights, bias, transB=1)
+        rows = self.features()
+        if rank(required(self.node, 0)) != 2:  # A lone vector counts as one row.
+            rows = self.op("Reshape", rows, np.array([-1, weights.shape[1]], np.int64))
+        return self.op("Gemm", rows, weights, bias, transB=1)
 
 
 def to_standard_operators(editor: Editor) -> None:
@@ -43,6 +47,8 @@ def to_standard_operators(editor: Editor) -> None:
     for node in editor.nodes():
         spell = _SPELLINGS.get(node.op_type) if node.domain == ML_DOMAIN else None
         if spell and node.graph is not None and (results := spell(_Writer(editor, node), node)):
+            if node.op_type in _KEEP_SIZES:  # ONNX does not infer it, and the next node may need it.
+                node.outputs[0].shape = required(node, 0).shape
             for old, new in zip(node.outputs, results, strict=True):
                 if new is not None:
                     old.replace_all_uses_with(new, replace_graph_outputs=True)
@@ -50,8 +56,12 @@ def to_standard_operators(editor: Editor) -> None:
             node.graph.remove(node, safe=True)
 
 
-def _is_table(node: ir.Node) -> bool:
-    return rank(required(node, 0)) == 2
+def _imputer(writer: _Writer, node: ir.Node) -> list[ir.Value | None]:
+    source, missing = required(node, 0), np.float32(attribute(node, "replaced_value_float", 0.0))
+    if source.dtype != ir.DataType.FLOAT:
+        return []
+    absent = writer.op("IsNaN", source) if np.isnan(missing) else writer.op("Equal", source, np.array(missing))
+    return [writer.op("Where", absent, writer.floats("imputed_value_floats"), source)]
 
 
 def _scaler(writer: _Writer, node: ir.Node) -> list[ir.Value | None]:
@@ -64,7 +74,7 @@ def _scaler(writer: _Writer, node: ir.Node) -> list[ir.Value | None]:
 
 
 def _regressor(writer: _Writer, node: ir.Node) -> list[ir.Value | None]:
-    plain = _is_table(node) and attribute(node, "post_transform", "NONE") == "NONE"
+    plain = attribute(node, "post_transform", "NONE") == "NONE"
     return [writer.product(attribute(node, "targets", 1))] if plain else []
 
 
@@ -75,7 +85,7 @@ def _classifier(writer: _Writer, node: ir.Node) -> list[ir.Value | None]:
         node.outputs[0].uses() or node.outputs[0].is_graph_output(),
     )
     # With one row of weights for two classes, runtimes differ in the scores that they make up.
-    if not _is_table(node) or transform is None or classes < 2 or (labelled and not labels):
+    if transform is None or classes < 2 or (labelled and not labels):
         return []
     scores, label = writer.product(classes), None
     if labelled:
@@ -102,6 +112,7 @@ def _extractor(writer: _Writer, node: ir.Node) -> list[ir.Value | None]:
 
 
 _SPELLINGS: dict[str, Callable[[_Writer, ir.Node], list[ir.Value | None]]] = {
+    "Imputer": _imputer,
     "Scaler": _scaler,
     "LinearRegressor": _regressor,
     "LinearClassifier": _classifier,

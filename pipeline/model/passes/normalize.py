@@ -17,6 +17,7 @@ def normalized(original: onnx.ModelProto) -> ir.Model:
     _clear_stale_declarations(model.graph)
     if model.functions:
         common.InlinePass()(model)
+    _drop_exporter_notes(model)
     model.graph.sort()
     if model.opset_imports.get("", MINIMUM_OPSET) < MINIMUM_OPSET:
         model = upgraded(ir.serde.serialize_model(model))
@@ -76,6 +77,14 @@ def _clear_stale_declarations(graph: ir.Graph) -> None:
         if value.shape is not None:
             # "?" is no name: two such sizes need not be equal.
             value.shape = ir.Shape([None if str(size) == "?" or str(size)[:1] == "-" else size for size in value.shape])
+
+
+def _drop_exporter_notes(model: ir.Model) -> None:
+    """PyTorch attaches a stack trace to each node. Together they can outweigh the int8 weights."""
+    noted: list[ir.Node | ir.Value | ir.Graph] = [*model.graph.all_nodes(), *all_values(model), *model.graphs()]
+    for each in noted:
+        for key in [key for key in each.metadata_props if key.startswith("pkg.") or key == "namespace"]:
+            del each.metadata_props[key]
 
 
 def _make_names_unique(model: ir.Model) -> None:

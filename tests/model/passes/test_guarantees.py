@@ -60,12 +60,15 @@ class Untidy(RandomGraph):
         halves = self.op("SplitToSequence", x, np.array(2), axis=1)
         return self.op("Mul", self.op("ConcatFromSequence", halves, axis=1), self.op("CastLike", np.array(2), x))
 
+    def mixed_channels(self, x):
+        return self.op("Einsum", x, self.weights(4, 4), equation="nchw,dc->ndhw")
+
     def scaled(self, x):
         return self.gate(x, self.op("Scaler", self.head(x), offset=[1.0], scale=[0.5], domain="ai.onnx.ml"))
 
     def build(self):
         steps = [self.product, self.wide, self.pad_some_axes, self.resize_some_axes, self.wrapped_softmax]
-        steps += [self.known_if, self.listed, self.scaled]
+        steps += [self.known_if, self.listed, self.scaled, self.mixed_channels]
         x = "x"
         for step in self.rng.permutation([*steps, self.normalized_layer, self.hard_swish]):
             x = self.op("Tanh", step(x))
@@ -92,6 +95,7 @@ BREACHES = {
     Fact.BARE_SOFTMAX: lambda n: is_op(n, "Softmax") and follows(n, "Flatten"),
     Fact.HARD_SWISH: lambda n: is_op(n, "Clip"),
     Fact.GLOBAL_POOLS: lambda n: is_op(n, "ReduceMean"),
+    Fact.WEIGHTS_OUT_OF_EINSUM: lambda n: is_op(n, "Einsum"),
     Fact.MATRICES_IN_GEMM: lambda n: is_op(n, "MatMul") and follows(n, "Flatten"),
     Fact.STANDARD_GEMM: lambda n: is_op(n, "Gemm") and not attribute(n, "transB"),
     Fact.PADS_IN_CONV: lambda n: is_op(n, "Conv") and follows(n, "Pad"),
