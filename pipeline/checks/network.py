@@ -58,7 +58,8 @@ def check_data(graph: Graph, wiring: Wiring, faults: Faults) -> Data:
     provided = labels = None
     with suppress(QuantiniError):
         shape = declare(graph).shape
-        provided = Provided(provider, (Spec(shape),)) if provider and shape else None
+        dtype = next((spec.dtype for spec in (inputs or {}).values()), "float32")
+        provided = Provided(provider, (Spec(shape, dtype),)) if provider and shape else None
     with suppress(QuantiniError):
         labels = collect(graph, inputs or {}).labels
     return Data(None, provided, labels)

@@ -139,8 +139,8 @@ class Stimuli:
 def build_stimuli(graph: Graph, model_inputs: Mapping[str, Spec] | None = None) -> Stimuli:
     """List the data and prove its sizes from headers alone. Raises RecipeError with every problem.
 
-    `model_inputs` are the inputs that data must feed, in the model's own shapes (batch axis included). Only tensor
-    databases use them, as their declared sizes; pass None with no model, or with one that takes frames of a recording.
+    `model_inputs` are the inputs that data must feed, in the model's own shapes (batch axis included). Tensor
+    databases take their sizes from them, and files an integer type; pass None with no model.
     Call this before reading any transformation's `config`: those may borrow keys that are computed from the data.
     """
     problems: list[Problem] = []
@@ -159,7 +159,7 @@ def build_stimuli(graph: Graph, model_inputs: Mapping[str, Spec] | None = None) 
     publish_statistics(graph, dataset, declaration)
     if dataset.reader.holds_tensors and not graph.of(Role.TRANSFORMATION):
         return Stimuli(dataset, TensorFeed(dataset, declaration, model_inputs), declaration)
-    return Stimuli(dataset, FrameFeed(graph.of(Role.TRANSFORMATION), dataset, declaration), declaration)
+    return Stimuli(dataset, FrameFeed(graph.of(Role.TRANSFORMATION), dataset, declaration, model_inputs), declaration)
 
 
 def _key_problems(graph: Graph) -> list[Problem]:

@@ -44,8 +44,12 @@ def _resample(evidence: Evidence, rate: int) -> list[str]:
     return [step("Resample", note, SampleRate=rate)] if rates != [rate] else []
 
 
-def _fix_length(length: int, rate: int) -> str:
-    note = guess(f"clips are padded with silence, or cut, to {length / rate:g} s at {rate} Hz, with samples in -1..1.")
+def _samples(evidence: Evidence) -> str:
+    return "as 16-bit PCM" if evidence.takes_integers else "with samples in -1..1"
+
+
+def _fix_length(evidence: Evidence, length: int, rate: int) -> str:
+    note = guess(f"clips are padded with silence, or cut, to {length / rate:g} s at {rate} Hz, {_samples(evidence)}.")
     return step("FixLength", note, Length=length)
 
 
@@ -54,13 +58,13 @@ def _waveform(evidence: Evidence) -> list[Candidate]:
     length = None if None in sizes else max(size or 0 for size in sizes)
     sp = provider(evidence.wanted, channels_last=evidence.wanted[-1] != length)
     if length is None:
-        note = guess(f"the model takes waveforms of any length, at {rate} Hz, with samples in -1..1.")
+        note = guess(f"the model takes waveforms of any length, at {rate} Hz, {_samples(evidence)}.")
         return [Candidate("as recorded", (f"{note}\n{provider(evidence.wanted)}", *_resample(evidence, rate)))]
-    as_recorded = Candidate(f"{rate} Hz", (sp, *_resample(evidence, rate), _fix_length(length, rate)))
+    as_recorded = Candidate(f"{rate} Hz", (sp, *_resample(evidence, rate), _fix_length(evidence, length, rate)))
     implied = next((each for each in _RATES if abs(each * _typical_seconds(evidence) / length - 1) < 0.03), rate)
     if implied == rate:
         return [as_recorded]
-    resampled = (sp, *_resample(evidence, implied), _fix_length(length, implied))
+    resampled = (sp, *_resample(evidence, implied), _fix_length(evidence, length, implied))
     note = guess("the model was trained on clips stretched to its size with no anti-aliasing, as N2D2 does it.")
     rescaled = (sp, *_resample(evidence, rate), step("Rescale", note, Width=length, Height=1))
     return [Candidate(f"resampled to {implied} Hz", resampled), Candidate("Rescale", rescaled), as_recorded]
@@ -83,7 +87,7 @@ def _features(evidence: Evidence) -> Candidate:
     sections = [provider(evidence.wanted, channels_last=channels_last), *_resample(evidence, rate)]
     if frames:
         shortest = (frames - 1) * hop + (min(window, fft) if convention == "TensorFlow" else 0)
-        sections.append(_fix_length(samples if shortest <= samples < shortest + hop else shortest, rate))
+        sections.append(_fix_length(evidence, samples if shortest <= samples < shortest + hop else shortest, rate))
     return Candidate("features", (*sections, *_feature_steps(count, is_spectrum, keys)))
 
 

@@ -96,8 +96,8 @@ def _front_ends(
     files: Counter[Spec] = Counter()
     for header, items in headers.items():
         files[header.specs[0]] += len(items)
-    shape = next(iter(inputs.values())).shape
-    evidence = Evidence(files, shape[1:] or shape, producer)
+    first = next(iter(inputs.values()))
+    evidence = Evidence(files, first.shape[1:] or first.shape, producer, np.dtype(first.dtype).kind in "iu")
     if len(inputs) > 1 and kind is Kind.AUDIO:
         return [streaming_candidate(evidence)], _streaming_keys(inputs, outputs, common_rate(evidence))
     return _CANDIDATES[kind](evidence), []

@@ -16,6 +16,8 @@ class Evidence:
     """The model's input, without its batch."""
     producer: str
     """The tool that exported the model, which hints at its conventions."""
+    takes_integers: bool = False
+    """Such a model scales pixels and samples itself."""
 
     @property
     def typical(self) -> Spec:

@@ -26,6 +26,8 @@ def image_candidates(evidence: Evidence) -> list[Candidate]:
         shape = (rows, columns, channels) if channels_last else (channels, rows, columns)
         sp, ending = provider(shape, channels_last=channels_last), []
     orders = ["grey"] if channels == 1 else ["RGB", "BGR"]
+    if evidence.takes_integers:
+        return [Candidate(f"{order} as stored", (sp, *resizing, _colour(order), *ending)) for order in orders]
     ranges = _ranges(255 if evidence.typical.dtype == "uint8" else 65535, channels)
     return [
         Candidate(f"{order} {name}", (sp, *resizing, _colour(order), *_scaling(name, ranges[name]), *ending))

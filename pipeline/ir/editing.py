@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from pipeline.ir.reading import fresh_name, graphs
+from pipeline.ir.reading import fresh_name
 from pipeline.recipe.spec import Array
 
 _ORIGINS = "quantini.origins"
@@ -115,15 +115,6 @@ def for_shipping(model: ir.Model) -> onnx.ModelProto:
     shipped = ir.serde.serialize_model(model)
     del shipped.graph.value_info[:]
     return shipped
-
-
-def forget_sizes(graph: onnx.GraphProto) -> None:
-    """Leave only the types of the computed tensors, in subgraphs too."""
-    for each in graphs(graph):
-        given = {value.name for value in (*each.input, *each.initializer)}
-        for value in (*each.value_info, *each.output):
-            if value.type.HasField("tensor_type") and value.name not in given:
-                value.type.tensor_type.ClearField("shape")
 
 
 def stored_as(array: Array, dtype: ir.DataType, name: str | None = None) -> ir.TensorProtocol:

@@ -1,4 +1,4 @@
-"""Reads an ONNX graph as stored, and never edits it: `editing` does.
+"""Reads an ONNX graph as stored. Its nodes are never edited here: `editing` does that.
 
 A file must be checked in this form: onnx-ir drops sparse weights, and accepts a name that nothing computes.
 """
@@ -38,3 +38,14 @@ def fresh_name(wanted: str, taken: Container[str]) -> str:
 
 def opset(model: onnx.ModelProto) -> int:
     return max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
+
+
+def forget_sizes(graph: onnx.GraphProto, *, of_outputs: bool = True) -> None:
+    """Leave only the types of the computed tensors. A loop's body keeps its outputs' sizes: Scan needs them."""
+    given = {value.name for value in (*graph.input, *graph.initializer)}
+    for value in (*graph.value_info, *(graph.output if of_outputs else ())):
+        if value.type.HasField("tensor_type") and value.name not in given:
+            value.type.tensor_type.ClearField("shape")
+    for node in graph.node:
+        for attribute in (each for each in node.attribute if each.HasField("g")):
+            forget_sizes(attribute.g, of_outputs=node.op_type == "If")

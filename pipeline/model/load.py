@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx.external_data_helper import load_external_data_for_model, uses_external_data
 
-from pipeline.ir.reading import ML_DOMAIN, graphs, opset, tensor_names
+from pipeline.ir.reading import ML_DOMAIN, forget_sizes, graphs, opset, tensor_names
 from pipeline.model.signature import has_rank, infer
 from pipeline.support.errors import ModelError, did_you_mean
 
@@ -198,6 +198,7 @@ def _distrust_declarations(model: onnx.ModelProto) -> None:
     """Exporters and graph editors leave stale sizes and types behind, and runtimes would optimize by them."""
     for graph in graphs(model.graph):
         del graph.value_info[:]
+    forget_sizes(model.graph, of_outputs=False)
     inferred = infer(model)
     for value in model.graph.output:
         found = inferred.get(value.name)

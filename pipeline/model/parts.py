@@ -85,7 +85,7 @@ class Anatomy:
     def _split(self, tensor: str, axes: _Axes, part: Part, room: int) -> Iterator[Part]:
         source, source_axes = tensor, axes
         while (node := self._producers.get(source)) and node.op_type in _MOVING:
-            source, source_axes = node.input[0], self._across(node, source_axes)
+            source, source_axes = node.input[0], self._across(node, source, source_axes)
         axis = self._axis(node, 0) if node and node.op_type == "Concat" else 0
         sizes = [self._size(name, axis) for name in node.input] if node and axis in source_axes else []
         if not node or not 1 < len(sizes) <= room or None in sizes:
@@ -106,15 +106,15 @@ class Anatomy:
                 axis = self._axis(node, _CHANNEL_AXES.get(node.op_type, -1))
                 single = self._size(tensor, axis) == 1
                 return single or axis in axes, None if single else axes.get(axis)
-            tensor, axes = self._signal(node), self._across(node, axes)
+            tensor, axes = self._signal(node), self._across(node, tensor, axes)
         return False, None
 
     def _signal(self, node: onnx.NodeProto) -> str:
         return next((name for name in node.input if name not in self._constants), "")
 
-    def _across(self, node: onnx.NodeProto, axes: _Axes) -> _Axes:
-        """The same mapping for the node's input."""
-        near, far = self._shapes.get(node.output[0]), self._shapes.get(self._signal(node))
+    def _across(self, node: onnx.NodeProto, result: str, axes: _Axes) -> _Axes:
+        """The mapping of one of the node's results, for its input."""
+        near, far = self._shapes.get(result), self._shapes.get(self._signal(node))
         if near is None or far is None:
             return {}
         if node.op_type == "Transpose":

@@ -14,6 +14,7 @@ from pipeline.qgraph.onnx_layers import LayerWriter
 from pipeline.qgraph.plan import DOMAIN, Plan
 
 _WIDE_OPSET = 21  # The first with 16-bit and 4-bit quantization.
+_JOINED_TO_GEMM = ("Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh")
 
 
 def to_qdq(plan: Plan) -> onnx.ModelProto:
@@ -48,6 +49,7 @@ def qdq_model(
         if encoding := activations.get(name_of(value)):
             _write_activation(editor, value, encoding, integer_io)
     _keep_pools_unfused(editor)
+    _keep_products_integer(editor)
     remove_unused(model, list(activations))
     return for_shipping(model)
 
@@ -61,6 +63,18 @@ def _keep_pools_unfused(editor: Editor) -> None:
         overhangs = attribute(node, "ceil_mode", 0) and attribute(node, "count_include_pad", 0)
         if (overhangs or "dilations" in node.attributes) and is_op(required(node, 0).producer(), "DequantizeLinear"):
             node.replace_input_with(0, editor.insert(node, "Sum", [required(node, 0)], f"{node_key(node)}/unfused"))
+
+
+def _keep_products_integer(editor: Editor) -> None:
+    """ONNX Runtime joins a Gemm to the float activation after it, in a float kernel that dequantizes its weights at
+    every inference. The same Sum stands between them."""
+    for node in editor.nodes("Gemm"):
+        reader = editor.sole_reader(node.outputs[0])
+        integer = all(is_op(required(node, index).producer(), "DequantizeLinear") for index in (0, 1))
+        if integer and reader and is_op(reader, *_JOINED_TO_GEMM):
+            after = editor.sole_reader(reader.outputs[0])
+            if not (is_op(reader, "Relu") and is_op(after, "QuantizeLinear")):  # That Relu is dropped first.
+                reader.replace_input_with(0, editor.insert(reader, "Sum", node.outputs, f"{node_key(node)}/unfused"))
 
 
 def _in_standard_operators(

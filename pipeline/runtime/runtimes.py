@@ -33,6 +33,8 @@ class Runtime:
     computes_half: bool = False
     """Whether it may compute a float32 model in half floats."""
     takes_int16: bool = True
+    takes_integer_lstm: bool = True
+    """That operator is ONNX Runtime's own."""
     takes_any_model: bool = True
     """False where it runs the export alone, so that a node cannot be tried in isolation."""
     reaches_inside: bool = True
@@ -53,7 +55,12 @@ _FLOAT_ONLY = frozenset({Form.FLOAT32})
 
 _ONNXRUNTIME = Runtime("onnxruntime", ADAPTERS / "for_onnxruntime.py", install="pip install onnxruntime")
 _TRACT = Runtime(
-    "tract", ADAPTERS / "for_tract.py", packages=("tract",), install="pip install tract", takes_int16=False
+    "tract",
+    ADAPTERS / "for_tract.py",
+    packages=("tract",),
+    install="pip install tract",
+    takes_int16=False,
+    takes_integer_lstm=False,
 )
 _NCNN = Runtime(
     "ncnn",
@@ -81,6 +88,12 @@ ONNX_RUNTIMES: dict[str, Runtime] = {
             install=f"{_NCNN.install}; without a GPU, apt install mesa-vulkan-drivers libvulkan1",
         ),
         Runtime("openvino", ADAPTERS / "for_openvino.py", packages=("openvino",), install="pip install openvino"),
-        Runtime("command", ADAPTERS / "for_command.py", install="check the Command key", can_leak=False),
+        Runtime(
+            "command",
+            ADAPTERS / "for_command.py",
+            install="check the Command key",
+            can_leak=False,
+            takes_integer_lstm=False,
+        ),
     )
 }

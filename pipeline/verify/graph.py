@@ -13,6 +13,7 @@ from pipeline.runtime.base import Tensors
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
 _PLUMBING = frozenset({"QuantizeLinear", "DequantizeLinear", "Cast"})
 _PASSED_ON = frozenset({"Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Flatten", "ReduceMean"})
+_ROUNDING = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeLSTM"})
 _APPROXIMATED = frozenset({"Sigmoid", "HardSigmoid", "Tanh", "Softmax", "Erf", "Gelu", "GRU", "LSTM"})
 _FUSED_BEFORE_QUANTIZING = frozenset({"Relu", "Clip"})
 
@@ -85,7 +86,7 @@ class Graph:
         inputs = tuple(dict.fromkeys(name for node in nodes for name in _reads(node) if name in cuts))
         computing = [node.op_type for node in nodes if self._data.intersection(node.output)]
         operator = "+".join(kind for kind in computing if kind not in _PLUMBING) or (computing or ["Constant"])[0]
-        quantizers = computing.count("QuantizeLinear") - (self._quantizer_of(tensor) is not None)
+        quantizers = sum(kind in _ROUNDING for kind in computing) - (self._quantizer_of(tensor) is not None)
         pairs = {name: pair for name in inputs if (pair := self._requantize(name))}
         renamed = {name: pair[-1].output[0] for name, pair in pairs.items()}
         nodes = [*(node for pair in pairs.values() for node in pair), *(_rewired(node, renamed) for node in nodes)]
@@ -93,7 +94,13 @@ class Graph:
         return Part(model, inputs, operator, rounds_inside=quantizers > 0)
 
     def _find_points(self, user_names: Set[str]) -> list[Point]:
-        inferred = onnx.shape_inference.infer_shapes(self.model).graph.value_info
+        told = onnx.ModelProto()  # ONNX cannot infer past this operator of ONNX Runtime's. Joined messages merge.
+        recurrent = (name for node in self._nodes if node.op_type == "DynamicQuantizeLSTM" for name in node.output)
+        told.graph.value_info.extend(
+            helper.make_tensor_value_info(name, _FLOATS[0], None) for name in recurrent if name
+        )
+        typed = self.model.SerializeToString() + told.SerializeToString()
+        inferred = onnx.shape_inference.infer_shapes(typed).graph.value_info
         floats = {value.name for value in inferred if value.type.tensor_type.elem_type in _FLOATS}
         points: list[Point] = []
         for tensor in reversed([name for name in self._position if name in self._data or name in self.outputs]):

@@ -122,10 +122,13 @@ class Verify(Section):
         return [self._runtime(word) for word in self.runtimes]
 
     def limited(self, backend: Backend, quantization: Quantization, overrides: Sequence[Override]) -> Backend:
-        """Keeps budgets from promoting tensors to 16 bits where a listed runtime could not load the result.
+        """Without the 16-bit tensors and the integer LSTM, where a listed runtime lacks them.
 
         A recipe that asks for 16 bits itself gets them, and the runtime's refusal as a finding.
         """
+        if not all(runtime.takes_integer_lstm for runtime in self.listed_runtimes()) and "LSTM" in backend.operators:
+            lstm = backend.without(Compute.DYNAMIC).kernels("LSTM")
+            backend = replace(backend, operators={**backend.operators, "LSTM": lstm})
         asked = Profile.INT16_ACTIVATIONS in quantization.profile or any(
             override.precision is Precision.INT16 for override in overrides
         )
@@ -150,7 +153,7 @@ class Verify(Section):
         if provider:
             runtime = runtime.with_options(provider=provider)
             if not provider.lower().startswith("cpu"):  # Accelerators often run float32 models at less precision.
-                runtime = replace(runtime, computes_half=True, install=_PROVIDER_FIX)
+                runtime = replace(runtime, computes_half=True, takes_integer_lstm=False, install=_PROVIDER_FIX)
         if name in _READERS["Interpreter"]:
             return replace(runtime, interpreter=self.interpreter)
         if name in _READERS["Command"]:

@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import pytest
 from onnx import helper
 
 from pipeline.backends.onnx.backend import Precision
@@ -54,3 +55,11 @@ def test_the_profile_finds_the_node_with_nearly_all_of_the_work(tmp_path):
         ("large", "MatMul"),
         ("small", "ReduceMax"),
     ]
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Sigmoid", "Tanh", "LeakyRelu"])
+def test_a_last_layer_stays_an_integer_kernel_before_a_float_activation(tmp_path, activation):
+    b = Builder(256)
+    model = b.model(b.op(activation, b.op("Gemm", "x", b.weights(64, 256), transB=1)))
+
+    assert layer_kernels(saved(to_qdq(quantized(model, b.samples()).plan), tmp_path)) == LayerKernels(1, 0, ())

@@ -5,6 +5,7 @@ import numpy as np
 from pipeline.data.provider.section import ProviderConfig
 from pipeline.recipe.spec import Array
 
+_MOST_OVERSHOOT = 2.0  # Resampling and lossy codecs pass full scale a little, and are clipped as a recorder would.
 _GREY_WEIGHTS = np.array([0.114, 0.587, 0.299])  # Blue, green, red, as in OpenCV.
 
 
@@ -25,6 +26,25 @@ def to_float(frame: Array, config: ProviderConfig) -> Array:
         low, high, steps = config.quantization_min, config.quantization_max, config.quantization_levels - 1
         values = np.floor(np.clip((values - low) / (high - low), 0, 1) * steps + 0.5) / steps
     return values
+
+
+def to_integers(frame: Array, dtype: str, *, unit_audio: bool) -> Array:
+    """For a model with an integer input: pixels as they are, and audio in -1..1 as 16-bit PCM.
+
+    Raises ValueError, with a clause on the values, where the type cannot hold them.
+    """
+    limits = np.iinfo(dtype)
+    if unit_audio:
+        if (peak := float(np.abs(frame).max(initial=0))) > _MOST_OVERSHOOT:
+            raise ValueError(f"its samples reach {peak:g}, where 1 stands for full scale")
+        return _rounded(frame * (limits.max + 1.0), np.dtype(dtype))
+    if frame.dtype == np.uint16 and dtype == "uint8":
+        return to_depth(frame, dtype)
+    if frame.size and not limits.min <= frame.min() <= frame.max() <= limits.max:
+        raise ValueError(f"its values run from {frame.min():g} to {frame.max():g}")
+    if frame.dtype.kind == "f" and np.any(frame != np.rint(frame)):
+        raise ValueError("its values are not whole numbers")
+    return frame.astype(dtype, copy=False)
 
 
 def to_depth(image: Array, dtype: str) -> Array:

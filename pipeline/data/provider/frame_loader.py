@@ -10,7 +10,7 @@ from pipeline.data.collect import Dataset
 from pipeline.data.items import Header, Item, Kind, Split
 from pipeline.data.provider import notices
 from pipeline.data.provider.chain import Chain, StepError, Traced, arrange
-from pipeline.data.provider.conversion import to_float
+from pipeline.data.provider.conversion import to_float, to_integers
 from pipeline.data.provider.decoding import Decoder
 from pipeline.data.provider.loader import FrontEndFacts, by_content, common, fit
 from pipeline.data.provider.mismatch import size_problem, step_problem
@@ -35,7 +35,11 @@ class Route:
 class Frames:
     """Reads items through one recipe's chains."""
 
-    def __init__(self, nodes: Sequence[Node[Any]], dataset: Dataset, declaration: Declaration) -> None:
+    def __init__(
+        self, nodes: Sequence[Node[Any]], dataset: Dataset, declaration: Declaration, dtype: str = "float32"
+    ) -> None:
+        """`dtype` is float32, or the type of a model's integer input."""
+        self.dtype = dtype
         self.chains = arrange(nodes)
         self.decoder = Decoder.of(dataset, declaration.provider)
         self.declaration = declaration
@@ -66,13 +70,14 @@ class Frames:
         return tuple(a or b for a, b in pairs) if all(None in (a, b) or a == b for a, b in pairs) else None
 
     def read(self, item: Item, split: Split) -> tuple[Route, Array]:
-        """The item's float32 (rows, columns, channels) after the last step, whatever its size."""
+        """The item's (rows, columns, channels) after the last step, whatever its size."""
         header, array = self.decoder.decode(item)
         route = self.route(header, self.chains[split], item.name)
         try:
             with np.errstate(all="ignore"):  # What they would warn of is refused below, by name.
                 planes = self.chains[split].run(self.decoder.frame(header, array, route.source), route.source)
-                planes = [to_float(plane, self.declaration.config) for plane in planes]
+                if self.dtype == "float32" or self.declaration.config != ProviderConfig():
+                    planes = [to_float(plane, self.declaration.config) for plane in planes]
         except StepError as error:
             raise DataError(_naming(item, step_problem(error, route.source, item.name))) from error
         frame = planes[0] if len(planes) == 1 else np.dstack(planes)
@@ -80,7 +85,19 @@ class Frames:
             cause = "the transformations give" if np.isfinite(array).all() else "it holds"
             fix = "mend the file, or look for a logarithm of zero or a division by zero in the transformations"
             raise DataError(f"{item.name}: {cause} NaN or infinite values", fix=fix)
-        return route, frame
+        return route, frame if self.dtype == "float32" else self._as_integers(frame, route, item)
+
+    def _as_integers(self, frame: Array, route: Route, item: Item) -> Array:
+        audio, raw = bool(route.final.sample_rate), self.decoder.integer_audio
+        try:
+            # Mixing and resampling leave fractions of a step in raw samples.
+            values = np.rint(frame) if audio and raw else frame
+            return to_integers(values, self.dtype, unit_audio=audio and not raw and self.dtype == "int16")
+        except ValueError as error:
+            fix = "remove any step that scales the values: a model with an integer input does that itself"
+            if audio and not raw:
+                fix += "; or set SampleRange=Integer in [sp], and bring the files' own PCM values into range"
+            raise DataError(f"{item.name} cannot feed the model's {self.dtype} input: {error}", fix=fix) from error
 
     def _follow(self, source: Spec, chain: Chain) -> Route:
         try:
@@ -93,8 +110,16 @@ class Frames:
 class FrameFeed:
     names: tuple[str, ...] = ("stimuli",)
 
-    def __init__(self, nodes: Sequence[Node[Any]], dataset: Dataset, declaration: Declaration) -> None:
-        self._frames = Frames(nodes, dataset, declaration)
+    def __init__(
+        self,
+        nodes: Sequence[Node[Any]],
+        dataset: Dataset,
+        declaration: Declaration,
+        model_inputs: Mapping[str, Spec] | None,
+    ) -> None:
+        wanted = {spec.dtype for spec in (model_inputs or {}).values()}
+        dtype = wanted.pop() if len(wanted) == 1 and np.dtype(min(wanted)).kind in "iu" else "float32"
+        self._frames = Frames(nodes, dataset, declaration, dtype)
         self._dataset = dataset
         self._rates = {header.specs[0].sample_rate for headers in dataset.headers.values() for header in headers}
         chains = self._frames.chains
@@ -106,10 +131,22 @@ class FrameFeed:
         shown = routes[scored] or self._first_route(scored)
         final = common(route.final for each in (shown, *routes.values()) for route in each.values())
         shape = declaration.shape or self._frames.output_shape(final.shape) or ()
-        self.specs: tuple[Spec, ...] = (Spec(shape, "float32", final.sample_rate),)
+        self.specs: tuple[Spec, ...] = (Spec(shape, dtype, final.sample_rate),)
         self.frame: Spec | None = replace(final, dtype="float32")
         self.steps = self._steps(list(shown.values()))
         self.front_end: FrontEndFacts | None = self._front_end(scored, shown)
+        if dtype != "float32" and not dataset.skips_errors:
+            self._prove_values()
+
+    def _prove_values(self) -> None:
+        """Steps that scale for a float model spoil every stimulus, so one shows it."""
+        split = self._dataset.calibration_split
+        try:
+            for item in self._dataset.sets[split][:1]:
+                self._frames.read(item, split)
+        except DataError as error:
+            first = error.problems[0]
+            raise RecipeError(self._frames.declaration.problem(first.message, fix=first.fix)) from error
 
     def load(self, item: Item, split: Split) -> tuple[Array, ...]:
         route, frame = self._frames.read(item, split)
@@ -187,6 +224,7 @@ class FrameFeed:
         dtype = np.dtype(routes[0].final.dtype)
         signed = dtype.kind == "u" and declaration.config.data_signed_mapping
         scaling = f", {dtype} scaled to {'-1' if signed or dtype.kind == 'i' else '0'}..1" if dtype.kind in "iu" else ""
+        scaling = scaling if self._frames.dtype == "float32" else ""
         return (*steps, Step(declaration.name, f"provider, {declaration.provider.layout}{scaling}", self.specs[0]))
 
     def _front_end(self, chain: Chain, routes: Mapping[Header, Route]) -> FrontEndFacts:
@@ -196,6 +234,7 @@ class FrameFeed:
             "the recipe has channel transformations": bool(chain.channels),
             "the provider's ConfigSection changes the values": self._frames.declaration.config != ProviderConfig(),
             "SampleRange=Integer is used with files of different bit depths": len(scales) > 1,
+            "the model takes integers": self._frames.dtype != "float32",
             "the files have different sample rates": len({header.specs[0].sample_rate for header in routes}) > 1,
         }
         return FrontEndFacts(

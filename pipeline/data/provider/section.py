@@ -53,8 +53,9 @@ class ProviderConfig(Section):
 class Provider(Section):
     """What the model is fed. Its size is the one after all transformations: the provider itself never resizes.
 
-    Data that is still of integer type after the last transformation is divided by its type's largest value. The keys
-    DataSignedMapping, QuantizationLevels, QuantizationMin and QuantizationMax go in the ConfigSection.
+    Data that is still of integer type after the last transformation is divided by its type's largest value, unless the
+    model takes integers. The keys DataSignedMapping, QuantizationLevels, QuantizationMin and QuantizationMax go in the
+    ConfigSection.
     """
 
     ROLE: ClassVar[Role] = Role.PROVIDER

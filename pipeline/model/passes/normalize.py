@@ -4,7 +4,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from pipeline.ir.editing import Editor, all_values, editable, forget_sizes, name_of, node_key
+from pipeline.ir.editing import Editor, all_values, editable, name_of, node_key
+from pipeline.ir.reading import forget_sizes
 from pipeline.model.passes.opsets import MINIMUM_OPSET, downgraded, quantizable_opset, upgraded
 from pipeline.runtime.session import Session
 
@@ -72,7 +73,8 @@ def _clear_stale_declarations(graph: ir.Graph) -> None:
         if value.const_value is not None:
             value.shape = ir.Shape(value.const_value.shape.numpy())
     for value in (value for node in graph.all_nodes() for value in node.outputs):
-        value.shape = None
+        if value.graph is graph or not value.is_graph_output():
+            value.shape = None
     for value in graph.inputs:
         if value.shape is not None:
             # "?" is no name: two such sizes need not be equal.

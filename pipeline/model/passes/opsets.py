@@ -9,8 +9,8 @@ import onnx
 import onnx.inliner
 import onnx_ir as ir
 
-from pipeline.ir.editing import attribute, constant, forget_sizes, is_op, operand, set_attributes
-from pipeline.ir.reading import ML_DOMAIN, graphs, opset
+from pipeline.ir.editing import attribute, constant, is_op, operand, set_attributes
+from pipeline.ir.reading import ML_DOMAIN, forget_sizes, graphs, opset
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
 from pipeline.runtime.session import Session

@@ -26,6 +26,7 @@ def drop_pass_throughs(editor: Editor) -> None:
         producer = source.producer()
         if not editor.is_visible(result):
             result.replace_all_uses_with(source)
+            node.replace_input_with(0, None)  # Or it would count as a reader, for the next in a row of them.
         elif producer is not None and len(producer.outputs) == 1 and editor.sole_reader(source):
             editor.absorb(producer, node)
 
