@@ -110,6 +110,13 @@ class Stimuli:
         """
         return self._loader.load(item, split)
 
+    def audio(self, item: Item, split: Split) -> tuple[Array, int] | None:
+        """An audio item before any step, as mono samples in -1..1, and its rate or 0.
+
+        None where `split` does not take the steps of `front_end`.
+        """
+        return self._loader.audio(item, split) if isinstance(self._loader, FrameFeed) else None
+
     def fingerprint(self, item: Item) -> str:
         """A hash of the item's content. With `settings_key()` and the split, it determines what `load` returns."""
         content = item.reader.fingerprint(item.entry)

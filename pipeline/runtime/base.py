@@ -37,6 +37,10 @@ class Runner:
         """Where an inference's time goes, if the runtime can tell."""
         return []
 
+    def front_end(self) -> Callable[[Array, int], Tensors] | None:
+        """An export's own way from mono samples in -1..1 and their rate to its inputs, an inference a row."""
+        return None
+
     def close(self) -> None:
         """Ends any process, and removes any file, that it holds."""
 

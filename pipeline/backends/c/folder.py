@@ -7,6 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pipeline.backends.base import Context
@@ -14,13 +15,14 @@ from pipeline.backends.c import footprint, syntax
 from pipeline.backends.c.arena import Arena, plan_arena
 from pipeline.backends.c.frontend import ExportedFrontEnd, export_front_end
 from pipeline.backends.c.lower import lower
-from pipeline.backends.c.program import Combine, Conv, Program
+from pipeline.backends.c.ports import state_bytes, to_stored
+from pipeline.backends.c.program import Combine, Conv, Program, State
 from pipeline.backends.c.schedule import schedule_program
 from pipeline.backends.c.schedule.calls import Schedule
-from pipeline.backends.c.schedule.views import Kind
+from pipeline.backends.c.schedule.views import Kind, View
 from pipeline.backends.c.settings import CSettings, Rescaling
 from pipeline.backends.c.source import port_names, write_steps
-from pipeline.backends.c.vectors import make_vectors
+from pipeline.backends.c.vectors import INITIAL_STATE, initial_state_bytes, make_vectors
 from pipeline.qgraph.plan import Plan
 from pipeline.recipe.spec import Spec, format_shape
 
@@ -43,26 +45,31 @@ class Design:
 def design(section: CSettings, plan: Plan, context: Context) -> Design:
     """The fastest design within MaxRam; where none is, the smallest."""
     program = lower(plan, section.rescaling)
-    front_end = _front_end(program, context, section.stem)
+    front_end = _front_end(program, context, section)
     designs = []
     for band_bytes in _BAND_BYTES:
         schedule = schedule_program(program, band_bytes)
         arena = plan_arena(schedule.calls, [view.buffer for view in schedule.state])
-        sizes = footprint.measure(schedule, arena, front_end, section.rescaling)
+        sizes = footprint.measure(
+            schedule, arena, front_end, section.rescaling, arena.state_bytes * bool(context.initial_state)
+        )
         designs.append(Design(program, schedule, arena, front_end, sizes))
         if section.ram_limit is None or sizes["ram_bytes"] <= section.ram_limit:
             break
     return min(designs, key=lambda each: each.sizes["ram_bytes"])
 
 
-def _front_end(program: Program, context: Context, prefix: str) -> ExportedFrontEnd:
-    if len(program.inputs) != 1:
+def _front_end(program: Program, context: Context, section: CSettings) -> ExportedFrontEnd:
+    if len(program.inputs) != 1 or context.chain:
         return ExportedFrontEnd(())
-    model_input = Spec(next(iter(program.inputs.values())).shape)
+    [tensor] = program.inputs.values()
+    model_input = Spec(tensor.shape)
     if program.state and context.front_end is None:
         cut = "cut from the stored tensors as the ONNX cell's FrameLength, Hop, Context or StackedFrames say"
         return ExportedFrontEnd((f"The caller supplies one frame of a recording at a time, {model_input}, {cut}.",))
-    return export_front_end(context.front_end, model_input, prefix)
+    return export_front_end(
+        context.front_end, model_input, section.stem, encoding=tensor.encoding, fixed_point=section.wants_fixed_point
+    )
 
 
 def write_folder(section: CSettings, plan: Plan, context: Context, folder: Path) -> None:
@@ -74,8 +81,12 @@ def write_folder(section: CSettings, plan: Plan, context: Context, folder: Path)
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(text.encode())
     (folder / "test").mkdir()
-    for name, content in zip(("input.f32", "expected.f32"), make_vectors(chosen.program), strict=True):
+    for name, content in zip(
+        ("input.f32", "expected.f32"), make_vectors(chosen.program, context.initial_state), strict=True
+    ):
         (folder / "test" / name).write_bytes(content)
+    if context.initial_state:
+        (folder / INITIAL_STATE).write_bytes(initial_state_bytes(chosen.program, context.initial_state))
 
 
 def _copied_files(chosen: Design) -> dict[str, str]:
@@ -104,6 +115,14 @@ def _rendered_files(section: CSettings, chosen: Design, context: Context, others
     return {name: environment.get_template(f"{template}.j2").render(values) for template, name in names.items()}
 
 
+def _initial(state: State, view: View, context: Context, name: str) -> str:
+    """The definition of a state's first bytes; nothing for one that starts at zero."""
+    if state.input not in context.initial_state:
+        return ""
+    stored = to_stored(state.before, context.initial_state[state.input])
+    return syntax.array(name, np.frombuffer(state_bytes(view, state.before, stored), np.uint8))
+
+
 def _template_values(section: CSettings, chosen: Design, context: Context) -> dict[str, Any]:
     program, schedule, calls = chosen.program, chosen.schedule, chosen.schedule.calls
     ports = [
@@ -119,7 +138,8 @@ def _template_values(section: CSettings, chosen: Design, context: Context) -> di
         "inputs": ports[: len(program.inputs)],
         "outputs": ports[len(program.inputs) :],
         "state": [
-            (each.before, offsets[view.buffer]) for each, view in zip(program.state, schedule.state, strict=True)
+            (each.before, offsets[view.buffer], _initial(each, view, context, f"initial{index}"))
+            for index, (each, view) in enumerate(zip(program.state, schedule.state, strict=True))
         ],
         "labels": context.labels,
         "arena": chosen.arena,

@@ -86,7 +86,9 @@ def _stack_bytes(call: Call) -> int:
     return depths[0] + max(depths[1:], default=0)
 
 
-def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode: Rescaling) -> dict[str, Any]:
+def measure(
+    schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode: Rescaling, initial_bytes: int = 0
+) -> dict[str, Any]:
     """The JSON values of footprint.json."""
     calls = schedule.calls
     ports = {kind: sum(port.bytes for port in schedule.ports if port.kind is kind) for kind in Kind}
@@ -102,7 +104,7 @@ def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode:
     code = sum(KERNELS[name].code(mode) for name in kernel_files(calls)) + _LIBRARY_BYTES + _CALL_BYTES * len(calls)
     flash = {
         "weights": sum(each["weights"] for each in constants),
-        "tables": sum(each["tables"] for each in constants),
+        "tables": sum(each["tables"] for each in constants) + initial_bytes,
         "code": code,
         "front_end": front_end.flash_bytes,
     }
@@ -115,6 +117,8 @@ def measure(schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode:
         "flash_bytes": sum(flash.values()),
         "flash": flash,
         "front_end": {
+            "reads_audio": front_end.reads_audio,
+            "fixed_point": front_end.fixed_point,
             "exported": list(front_end.exported),
             "left_out": list(front_end.left_out),
             "whole_clip": list(front_end.whole_clip),

@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.backends.c.program import Program, Tensor
 from pipeline.backends.c.reference import run_program
+from pipeline.backends.c.schedule.views import View
 from pipeline.recipe.spec import Array, format_shape
 from pipeline.runtime.base import Tensors
 from pipeline.support.errors import DataError
@@ -32,6 +33,13 @@ def state_of(program: Program, sample: Tensors) -> dict[Tensor, Array]:
     """State that the sample does not hold is zero."""
     zeros = {state.input: np.zeros(state.before.shape) for state in program.state} | sample
     return {state.before: to_stored(state.before, feed(zeros, state.input, state.before)) for state in program.state}
+
+
+def state_bytes(view: View, tensor: Tensor, stored: Array) -> bytes:
+    """A state's buffer, as it lies in the arena."""
+    memory = np.zeros(view.buffer.bytes // tensor.itemsize, tensor.dtype)
+    memory[view.offsets] = stored
+    return memory.tobytes()
 
 
 def reference_outputs(program: Program, sample: Tensors) -> Tensors:

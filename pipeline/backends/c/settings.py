@@ -35,6 +35,11 @@ class Cpu(StrEnum):
     RISCV32 = "riscv32"
 
 
+class Arithmetic(StrEnum):
+    FLOATING_POINT = "Floating-point"
+    FIXED_POINT = "Fixed-point"
+
+
 @keys
 class CSettings(Exporter):
     prefix: str = "model"
@@ -45,6 +50,9 @@ class CSettings(Exporter):
     rescaling: Rescaling = Rescaling.FIXED_POINT
     """How a layer's sums are requantized for the next tensor. Fixed-point is Fixed-point32. The shift modes round the
     weights a second time, unless `Profile=PowerOfTwo` has already made every factor a power of two."""
+    front_end: Arithmetic | None = None
+    """How the audio steps compute. Unset: Fixed-point for a `Cpu` with no FPU. Steps that have no such form keep the
+    whole front end in float, and `check` says so."""
     max_ram: str | None = None
     """A limit, such as `32KiB`, on the arena, scratch, input, output, front end and stack together."""
     max_flash: str | None = None
@@ -68,6 +76,12 @@ class CSettings(Exporter):
     def stem(self) -> str:
         """`kws` and `kws_` both give `kws_infer`."""
         return self.prefix.rstrip("_")
+
+    @property
+    def wants_fixed_point(self) -> bool:
+        if self.front_end:
+            return self.front_end is Arithmetic.FIXED_POINT
+        return self.cpu in (Cpu.CORTEX_M0PLUS, Cpu.CORTEX_M3, Cpu.RISCV32)
 
     @property
     def ram_limit(self) -> int | None:

@@ -1,5 +1,6 @@
 """Test vectors for the exported folder. It ships in products, so they are noise and hold nothing of the user's data."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,8 @@ from pipeline.runtime.base import Tensors
 
 _Range = tuple[float, float]
 
+INITIAL_STATE = "test/initial_state.f32"
+"""Only where some state does not start at zero."""
 _SHARES = ((1, False), (1 / 4, False), (1 / 4, True), (1 / 16, True))
 """For each vector, its share of the range, and whether that lies about zero and not the middle. Noise over the whole
 range reaches every clamp, and quieter noise leaves the later layers unsaturated."""
@@ -20,11 +23,15 @@ _KEEPS_VALUES = (ops.Reshape, ops.Expand, ops.Transpose, ops.Slice, ops.Assemble
 _TRIED_RANGES = [(low * 4.0**power, 4.0**power) for power in range(-6, 9) for low in (-1, 0)]
 
 
-def make_vectors(program: Program) -> tuple[bytes, bytes]:
+def initial_state_bytes(program: Program, initial: Mapping[str, Array]) -> bytes:
+    return float_bytes(initial.get(each.input, np.zeros(each.before.shape)) for each in program.state)
+
+
+def make_vectors(program: Program, initial: Mapping[str, Array] | None = None) -> tuple[bytes, bytes]:
     """Inputs, and what the NumPy reference makes of them in a row, with the state carried."""
     ranges = {name: _range_of(program, tensor) for name, tensor in program.inputs.items()}
     random = np.random.RandomState(0)  # Unlike a Generator's, its stream is the same in every NumPy.
-    inputs, expected, state = list[Array](), list[Array](), Tensors()
+    inputs, expected, state = list[Array](), list[Array](), Tensors(initial or {})
     for share in _SHARES:
         sample = {name: _noise(random, each, _narrowed(ranges[name], *share)) for name, each in program.inputs.items()}
         results = reference_outputs(program, sample | state)

@@ -161,6 +161,15 @@ class FrameFeed:
         planes = frame if self._frames.decoder.channels_last else frame.transpose(2, 0, 1)
         return (np.ascontiguousarray(planes).reshape([size or 0 for size in shape]),)
 
+    def audio(self, item: Item, split: Split) -> tuple[Array, int] | None:
+        frames, chain = self._frames, self._frames.chains[split]
+        if not self.front_end or chain != frames.chains[self._dataset.scoring_split]:
+            return None
+        header, array = frames.decoder.decode(item)
+        source = frames.route(header, chain, item.name).source
+        samples = frames.decoder.frame(header, array, source)[0].mean(axis=1, dtype=np.float32)
+        return samples / np.float32(self.front_end.sample_scale), round(source.sample_rate or 0)
+
     def settings(self) -> object:
         frames = self._frames
         chains = [[chain.whole, *chain.channels] for chain in frames.chains.values()]

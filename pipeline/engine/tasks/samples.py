@@ -96,6 +96,10 @@ class SampleSet(_TensorSequence):
         """The item's first array as the provider gives it, and its sample rate."""
         return self._stimuli.load(item, self.split)[0], self._stimuli.specs[0].sample_rate
 
+    def audio(self, index: int) -> tuple[Array, int] | None:
+        """For an export's own front end."""
+        return self._stimuli.audio(self.items[index], self.split)
+
     def content(self) -> dict[str, object]:
         return {
             "the pre-processing": (self._settings, self._feeds),

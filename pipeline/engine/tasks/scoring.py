@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from pipeline.engine.task import Product
+from pipeline.engine.tasks.listening import run_as_shipped
 from pipeline.engine.tasks.planning import Planned
 from pipeline.engine.tasks.samples import FloatModel, SampleSet
 from pipeline.engine.tools import Tools
@@ -75,7 +76,7 @@ def _run_beside_float(
         expected, actual = model.outputs(samples.content_of(batch), feeds), {}
         for name, runner in runners.items():
             blamed = f"export {name}"
-            actual[name] = model.stream.runner(runner).run(feeds)
+            actual[name] = run_as_shipped(model.stream, runner, feeds, map(samples.audio, batch))
     except ModelError as error:
         which = samples.name(batch.start) + (f" or one of the next {len(batch) - 1}" if len(batch) > 1 else "")
         raise ModelError(f"{blamed} fails on {which}: {error}") from error

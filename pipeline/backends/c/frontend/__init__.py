@@ -9,6 +9,8 @@ With the prefix `model`, `model_frontend.h` declares:
     model_frontend_reset, model_frontend_push, model_frontend_read
 
 For a model that is run along a recording, a callback takes the place of `features`, and `finish` that of `read`.
+With an encoding, each function that gives features has a twin whose name ends in `_quantized`, and gives its integers.
+In fixed point there is then only the twin.
 """
 
 import math
@@ -20,6 +22,7 @@ from pipeline.backends.c.frontend import wording
 from pipeline.backends.c.frontend.lowering import is_audio, lower
 from pipeline.backends.c.frontend.program import Program, comment_text
 from pipeline.backends.c.frontend.rendering import Rendering, stream_of
+from pipeline.qgraph.encoding import Encoding
 from pipeline.recipe.spec import Spec
 from pipeline.support.errors import SectionError
 
@@ -38,6 +41,9 @@ class ExportedFrontEnd:
     """Whether the code starts from a file's samples, with their channels averaged."""
     framed: bool = False
     """Whether it gives a callback one input after another."""
+    quantizes: bool = False
+    """Whether it has the functions whose names end in `_quantized`."""
+    fixed_point: bool = False
     exported: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     whole_clip: tuple[str, ...] = ()
@@ -58,8 +64,18 @@ class ExportedFrontEnd:
         return self.table_bytes + self.code_bytes
 
 
-def export_front_end(front_end: FrontEnd | None, model_input: Spec, prefix: str) -> ExportedFrontEnd:
-    """`model_input` is one sample's spec, with or without a batch axis of 1. `prefix` is a C identifier."""
+def export_front_end(
+    front_end: FrontEnd | None,
+    model_input: Spec,
+    prefix: str,
+    *,
+    encoding: Encoding | None = None,
+    fixed_point: bool = False,
+) -> ExportedFrontEnd:
+    """`model_input` is one sample's spec, with or without a batch axis of 1. `prefix` is a C identifier.
+
+    `encoding` is that of a model that takes integers. `fixed_point` is a wish: a notice says why it was not met.
+    """
     if front_end is None:
         return ExportedFrontEnd((comment_text(f"The caller supplies the model's input, {model_input}."),))
     if not is_audio(front_end):
@@ -67,7 +83,7 @@ def export_front_end(front_end: FrontEnd | None, model_input: Spec, prefix: str)
     if front_end.obstacle:
         return _not_exported(front_end, model_input, front_end.obstacle)
     try:
-        lowered = lower(front_end)
+        lowered = lower(front_end, fixed_point=fixed_point)
     except SectionError:
         # Each file passed on its own, but the steps cannot be sized for all of them at once.
         reason = "its steps depend on each file's rate or size; start them with ResampleTransformation"
@@ -76,20 +92,23 @@ def export_front_end(front_end: FrontEnd | None, model_input: Spec, prefix: str)
         return _not_exported(front_end, model_input, lowered.reason)
     source = lowered.left_out[-1].after if lowered.left_out else front_end.source
     stream = stream_of(lowered.program, source.shape[1])
-    rendering = Rendering(lowered.program, stream)
+    rendering = Rendering(lowered.program, stream, encoding)
     if reason := _misfit(lowered.program, rendering.outputs, model_input):
         return _not_exported(front_end, model_input, reason)
     supplies = wording.supplied_waveform(front_end, lowered, source)
     streaming = wording.streaming_notices(lowered.program, stream)
     summary = [*supplies, *wording.exported_steps(front_end, lowered, model_input, streaming)]
     partial = [f"{lowered.reason}, so the C front end starts after [{each.section}]" for each in lowered.left_out[-1:]]
-    scale = 1 if lowered.left_out else front_end.sample_scale
+    if lowered.in_float:
+        partial.append(f"the C front end computes in float, which is slow without an FPU, because {lowered.in_float}")
     return ExportedFrontEnd(
         caller_supplies=tuple(map(comment_text, supplies)),
         notices=(*partial, *streaming),
-        files=rendering.files(f"{prefix.rstrip('_')}_frontend", summary, scale, source.shape[1]),
+        files=rendering.files(f"{prefix.rstrip('_')}_frontend", summary, source.shape[1]),
         reads_audio=not lowered.left_out,
         framed=front_end.framing is not None,
+        quantizes=encoding is not None,
+        fixed_point=lowered.program.FIXED_POINT,
         exported=tuple(stage.section for stage in lowered.exported),
         left_out=tuple(stage.section for stage in lowered.left_out),
         whole_clip=tuple(lowered.program.whole_clip),
@@ -107,10 +126,13 @@ def _misfit(program: Program, outputs: int, model_input: Spec) -> str:
     sizes, cut = [size or 1 for size in model_input.shape], program.cut
     if outputs != math.prod(sizes):
         return f"the steps give {outputs} values, and the model takes {model_input} at a time"
-    if cut and program.width > 1:
-        between_steps = program.width if cut.stacked else math.prod(sizes[cut.axis :][1:])
-        if between_steps != (program.width if program.frames_in_rows else 1):
+    if cut and program.values > 1 and program.pads_last_input:
+        in_plane = program.values // program.planes
+        between_steps = program.values if cut.stacked else math.prod(sizes[cut.axis :][1:])
+        if between_steps != (in_plane if program.frames_in_rows else program.channels):
             return "the model is not run along the steps' time axis"
+        if program.channels > 1 and not program.frames_in_rows and cut.context + cut.length > 1:
+            return "the model takes several frames whose channels lie last and whose time lies in columns"
     return ""
 
 

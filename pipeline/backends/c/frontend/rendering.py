@@ -2,16 +2,23 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.backends.c.frontend import kernel_files
-from pipeline.backends.c.frontend.program import Program, border_name, braces, comment_text, literal
+from pipeline.backends.c.frontend.program import Program, border_name, braces, comment_text
+from pipeline.data.transforms.audio.stft import Framing
+from pipeline.qgraph.encoding import Encoding
 
 _BLOCK = 256
 _HIGHEST_RATE = 10_000_000
-_STACK_BYTES, _STACK_BYTES_A_LINK = 768, 192
-_CODE_BYTES_A_CALL, _HOP_BY_HOP_CODE_BYTES, _CUT_CODE_BYTES = 80, 700, 600
+_STACK_BYTES, _STACK_BYTES_A_LINK, _STACK_BYTES_A_BLOCK = 768, 192, 384
+_WITH_A_BLOCK = ("level", "rescale", "resample")
+_CODE_BYTES_A_CALL, _HOP_BY_HOP_CODE_BYTES, _CUT_CODE_BYTES = 60, 700, 800
+_BORDERS_CODE_BYTES = 600
+_ALWAYS = ("wave/source", "wave/border", "wave/framing", "frame/store")
+_CALLERS = "features.values"
+_BYTES = {"int64_t": 8, "int32_t": 4, "float": 4, "int16_t": 2, "uint16_t": 2, "int8_t": 1, "uint8_t": 1}
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,15 @@ class Field:
     type: str
     name: str
     count: int
+
+
+@dataclass(frozen=True)
+class Form:
+    """A type in which the caller can have the features."""
+
+    suffix: str
+    type: str
+    store: str
 
 
 @dataclass(frozen=True)
@@ -40,39 +56,83 @@ def stream_of(program: Program, clip_samples: int | None) -> Stream | None:
     return Stream(False, history, hop) if history and not program.cut else None
 
 
+def struct_bytes(fields: Sequence[Field]) -> int:
+    """The fields' types must go from wide to narrow."""
+    size = sum(field.count * _BYTES[field.type] for field in fields)
+    return size + -size % _BYTES[fields[0].type]
+
+
+def render(template: str, values: Mapping[str, object]) -> str:
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return templates.get_template(f"{template}.j2").render(values)
+
+
+def wrapped(texts: Sequence[str]) -> list[str]:
+    """Lines for a C comment."""
+
+    def lines(text: str) -> list[str]:
+        indent = "  " * text.startswith("-")
+        return textwrap.wrap(comment_text(text), 116, subsequent_indent=indent, break_on_hyphens=False) or [""]
+
+    return [line for text in texts for line in lines(text)]
+
+
 class Rendering:
-    def __init__(self, program: Program, stream: Stream | None) -> None:
+    def __init__(self, program: Program, stream: Stream | None, encoding: Encoding | None = None) -> None:
         self._program, self._stream = program, stream
-        self._kernels = program.kernels | ({"history"} if stream else set())
+        program.store_as(encoding)
+        self.forms = _forms(program, encoding)
+        names = [*program.kernels, *_ALWAYS, *(["wave/history"] if stream else [])]
+        self._kernels = kernel_files.with_needs(names, fixed_point=program.FIXED_POINT)
+        self._real = "int32_t" if program.FIXED_POINT else "float"
         self._matrices = self._assign_matrices()
 
     def _assign_matrices(self) -> list[tuple[str, int]]:
-        """Where the features lie, and their size, after each step that moves them: last in the caller's buffer."""
+        """Where the features lie, and their size, after each step that moves them.
+
+        Last they lie in the caller's buffer, unless a step has to work on them there and they may be of another type.
+        """
         program = self._program
         frames = program.cut.context + program.cut.length if program.cut else program.frames
-        sizes = [frames * program.width, *(step.size for step in program.matrix_steps if step.size)]
-        return [*((f"work->matrix{index % 2}", size) for index, size in enumerate(sizes[:-1])), ("features", sizes[-1])]
+        sizes = [frames * program.values, *(step.size for step in program.matrix_steps if step.size)]
+        matrices = [(f"work->matrix{index % 2}", size) for index, size in enumerate(sizes)]
+        if program.matrix_steps and self.forms[-1].store != "store_reals":
+            return matrices
+        return [*matrices[:-1], (_CALLERS, sizes[-1])]
 
     def _matrix_lines(self) -> list[str]:
-        lines, names = [], [name for name, _ in self._matrices]
+        lines, names = [], [f"((real *){name})" if name == _CALLERS else name for name, _ in self._matrices]
         for step in self._program.matrix_steps:
             source, target = (names.pop(0), names[0]) if step.size else (names[0], "")
             lines += [line.replace("{source}", source).replace("{target}", target) for line in step.lines]
-        return lines
+        last, size = self._matrices[-1]
+        return lines if last == _CALLERS else [*lines, f"features.put({last}, {size}, {_CALLERS}, 0, 1);"]
 
     def _work(self) -> list[Field]:
         program = self._program
-        floats = dict(program.frame_floats)
-        for buffer, size in self._matrices[:-1]:
-            name = buffer.removeprefix("work->")
-            floats[name] = max(floats.get(name, 0), size)
+        reals = dict(program.frame_floats)
+        for buffer, size in self._matrices:
+            if buffer != _CALLERS:
+                name = buffer.removeprefix("work->")
+                reals[name] = max(reals.get(name, 0), size)
         if program.resamples:
-            floats["cache"] = 1 << (program.framing.length + 1).bit_length()
-        counters = [Field("int64_t", "cached", 2)] if program.resamples else []
+            reals["cache"] = 1 << (program.framing.length + 1).bit_length()
+        counters, converted = [Field("int64_t", "cached", 2)] if program.resamples else [], []
         if program.cut:
-            floats["input"] = self.outputs
+            reals["input"] = self.outputs
             counters.append(Field("int64_t", "counts", 2))
-        return [*counters, *(Field("float", name, count) for name, count in sorted(floats.items()))]
+            converted = [
+                Field(each.type, "converted", self.outputs) for each in self.forms if each.store != "store_reals"
+            ]
+        counters += [Field("int32_t", name, count) for name, count in program.integers.items()]
+        return [*counters, *(Field(self._real, name, count) for name, count in sorted(reals.items())), *converted]
 
     @property
     def outputs(self) -> int:
@@ -80,8 +140,7 @@ class Rendering:
 
     @property
     def work_bytes(self) -> int:
-        size = sum(field.count * (4 if field.type == "float" else 8) for field in self._work())
-        return _aligned(size) if self._program.resamples or self._program.cut else size
+        return struct_bytes(self._work())
 
     @property
     def stream_bytes(self) -> int:
@@ -98,20 +157,21 @@ class Rendering:
 
     @property
     def stack_bytes(self) -> int:
-        return _STACK_BYTES + _STACK_BYTES_A_LINK * len(self._program.links)
+        links = [link for link in self._program.links if link.type]
+        blocks = sum(link.type.startswith(_WITH_A_BLOCK) for link in links) + ("matrix/as_wave" in self._kernels)
+        return _STACK_BYTES + _STACK_BYTES_A_LINK * len(links) + _STACK_BYTES_A_BLOCK * blocks
 
     @property
     def code_bytes(self) -> int:
         calls = len(self._program.links) + len(self._program.frame_lines) + len(self._matrix_lines())
         hops = _HOP_BY_HOP_CODE_BYTES if self._stream and self._stream.hop_by_hop else 0
         cut = _CUT_CODE_BYTES if self._program.cut else 0
-        return kernel_files.code_bytes(self._kernels) + _CODE_BYTES_A_CALL * calls + hops + cut
+        borders = _BORDERS_CODE_BYTES if self._program.defines["OTHER_BORDERS"] else 0
+        return kernel_files.code_bytes(self._kernels) + _CODE_BYTES_A_CALL * calls + hops + cut + borders
 
-    def files(self, name: str, summary: Sequence[str], sample_scale: float, clip_samples: int | None) -> dict[str, str]:
-        import jinja2
-
+    def files(self, name: str, summary: Sequence[str], clip_samples: int | None) -> dict[str, str]:
         program, framing = self._program, self._program.framing
-        geometry = (framing.length, framing.hop, framing.span, framing.padding, framing.offset)
+        layout = braces(framing.length, framing.hop, framing.offset, _reach(framing), border_name(framing.border))
         clip_rule = "of any length" if program.fixes_length else f"of {clip_samples} samples at {program.rate} Hz"
         values = {
             "name": name,
@@ -119,32 +179,35 @@ class Rendering:
             "program": program,
             "cut": program.cut,
             "stream": self._stream,
-            "summary": [line for text in summary for line in _wrapped(text)],
+            "forms": self.forms,
+            "real": self._real,
+            "summary": wrapped(summary),
             "kernels": kernel_files.sources(self._kernels),
-            "frame_layout": braces(*geometry, border_name(framing.border), int(framing.pad_end)),
+            "frame_layout": layout,
             "first_matrix": self._matrices[0][0],
             "matrix_lines": self._matrix_lines(),
             "work": self._work(),
             "sizes": self,
-            "sample_scale": literal(sample_scale),
             "highest_rate": _HIGHEST_RATE,
             "clip_rule": clip_rule,
         }
-        templates = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__),
-            trim_blocks=True,
-            keep_trailing_newline=True,
-            undefined=jinja2.StrictUndefined,
-        )
         form = "framed" if program.cut else "clip"
-        return {f"{name}.{kind}": templates.get_template(f"{form}.{kind}.j2").render(values) for kind in "hc"}
+        return {f"{name}.{kind}": render(f"{form}.{kind}", values) for kind in "hc"}
+
+
+def _forms(program: Program, encoding: Encoding | None) -> list[Form]:
+    integers = [Form("_quantized", f"{encoding.dtype}_t", "store_integers")] if encoding else []
+    if program.FIXED_POINT:
+        return integers or [Form("", "float", "store_floats")]
+    return [Form("", "float", "store_reals"), *integers]
+
+
+def _reach(framing: Framing) -> int:
+    """What makes `(samples + reach) // hop` the number of frames."""
+    if framing.causal:
+        return framing.hop - 1 - framing.offset
+    return framing.hop - 1 if framing.pad_end else 2 * framing.padding - framing.span + framing.hop
 
 
 def _aligned(size: int) -> int:
     return size + -size % 8
-
-
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(
-        comment_text(text), 116, subsequent_indent="  " * text.startswith("-"), break_on_hyphens=False
-    ) or [""]

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from pipeline.backends.c.frontend.program import Handler, NotExportableError, Program, Stage, border_name, literal
-from pipeline.data.transforms.arithmetic import RangeAffine
+from pipeline.backends.c.frontend.program import Handler, NotExportableError, Program, Stage, literal
+from pipeline.data.transforms.arithmetic import Clamp, Operator, RangeAffine
 from pipeline.data.transforms.audio.waveform import Align, FixLength, MixChannels, NormalizeLevel, PreEmphasis, Resample
 from pipeline.data.transforms.borders import Border
 from pipeline.data.transforms.geometry import PadCrop, Rescale
@@ -15,16 +15,37 @@ from pipeline.data.transforms.levels import Norm, Normalize
 _REACH, _CUTOFF, _BETA = 102, 0.95686, 14.1
 _DENSITY = 24  # Ratios such as 2, 3, 4, 6 and 3/2 then fall on the table's entries and need no interpolation.
 
-_NORMS = {Norm.L1: "LEVEL_L1", Norm.L2: "LEVEL_L2", Norm.LINF: "LEVEL_PEAK"}
+_NORMS = {Norm.L1: "L1", Norm.L2: "L2", Norm.LINF: "PEAK"}
+
+
+def level_of(step: NormalizeLevel | Normalize) -> tuple[str, float, float]:
+    """What is measured, what that becomes, and what is then added."""
+    if isinstance(step, NormalizeLevel):
+        return step.method.name, step.level, 0
+    if step.norm is Norm.MIN_MAX:
+        low, high = sorted((step.norm_min, step.norm_max))
+        return "MIN_MAX", high - low, low
+    return _NORMS[step.norm], step.norm_value, 0
 
 
 def level_arguments(step: NormalizeLevel | Normalize) -> tuple[str, str, str]:
-    if isinstance(step, NormalizeLevel):
-        return f"LEVEL_{step.method.name}", literal(step.level), literal(0)
-    if step.norm is Norm.MIN_MAX:
-        low, high = sorted((step.norm_min, step.norm_max))
-        return "LEVEL_MIN_MAX", literal(high - low), literal(low)
-    return _NORMS[step.norm], literal(step.norm_value), literal(0)
+    kind, level, bottom = level_of(step)
+    return f"LEVEL_{kind}", literal(level), literal(bottom)
+
+
+def affine_terms(step: RangeAffine) -> tuple[float, float, float] | None:
+    """The step as `(x + before) * factor + after`; None where it truncates, or has an operand for each channel."""
+    before, factor, after, scaled = 0.0, 1.0, 0.0, False
+    for _, operator, (value, *others) in step.operations:
+        if others or step.truncate:
+            return None
+        if operator in (Operator.MULTIPLIES, Operator.DIVIDES):
+            factor, scaled = factor * value if operator is Operator.MULTIPLIES else factor / value, True
+        elif scaled:
+            after += value if operator is Operator.PLUS else -value
+        else:
+            before += value if operator is Operator.PLUS else -value
+    return before, factor, after
 
 
 def operations(step: RangeAffine) -> list[tuple[str, tuple[float, ...]]]:
@@ -41,7 +62,9 @@ def _rescale(program: Program, stage: Stage, step: Rescale) -> None:
 
 
 def _pad(program: Program, stage: Stage, length: int, align: str, border: Border, constant: float) -> None:
-    program.link(stage, "pad", "pad", length, f"ALIGN_{align}", border_name(border), literal(constant), "streaming")
+    program.link(
+        stage, "pad", "pad", length, f"ALIGN_{align}", program.border(border), program.real(constant), "streaming"
+    )
     if align != Align.START.name or border is not Border.CONSTANT or program.fixes_length:
         program.whole_clip.append(stage.section)
     if program.stretch and not program.fixes_length:
@@ -61,14 +84,26 @@ def _pad_crop(program: Program, stage: Stage, step: PadCrop) -> None:
         _pad(program, stage, step.width, "CENTER_LATE", step.border, constant)
         return
     length = f"signal->length + {step.width}"
-    program.link(stage, "pad", "pad", length, "ALIGN_CENTER_LATE", border_name(step.border), literal(constant), 0)
+    program.link(
+        stage, "pad", "pad", length, "ALIGN_CENTER_LATE", program.border(step.border), program.real(constant), 0
+    )
     program.whole_clip.append(stage.section)
     program.stretch = program.stretch if program.fixes_length else None
 
 
 def _affine(program: Program, stage: Stage, step: RangeAffine) -> None:
+    if terms := affine_terms(step):
+        program.link(stage, "affine", "affine", *map(literal, terms))
+        return
     for name, values in operations(step):
-        program.link(stage, "affine", "affine", name, literal(values[0]))
+        program.link(stage, "operate", "operate_on", name, literal(values[0]))
+
+
+def _clamp(program: Program, stage: Stage, step: Clamp) -> None:
+    program.require_float("clamps the waveform")
+    for name, bound in (("AT_LEAST", step.min), ("AT_MOST", step.max)):
+        if bound is not None:
+            program.link(stage, "operate", "operate_on", name, literal(bound))
 
 
 def _normalize(program: Program, stage: Stage, step: NormalizeLevel | Normalize) -> None:
@@ -77,7 +112,8 @@ def _normalize(program: Program, stage: Stage, step: NormalizeLevel | Normalize)
 
 
 def _emphasize(program: Program, stage: Stage, step: PreEmphasis) -> None:
-    program.link(stage, "emphasis", "emphasize", literal(step.coefficient), int(step.extrapolates))
+    program.link(stage, "emphasis", "emphasize", program.weight(step.coefficient), int(step.extrapolates))
+    program.bound *= 4 if step.extrapolates else 2
     program.lookback += math.ceil(2 * (program.stretch or 1))
 
 
@@ -97,7 +133,7 @@ def _resample(program: Program, stage: Stage, step: Resample) -> None:
 
 def _mix(program: Program, stage: Stage, step: MixChannels) -> None:
     if step.weights:
-        program.link(stage, "affine", "affine", "MULTIPLIES", literal(step.weights[0]))
+        program.link(stage, "affine", "affine", *map(literal, (0, step.weights[0], 0)))
 
 
 WAVE_STEPS: dict[type, Handler] = {
@@ -105,6 +141,7 @@ WAVE_STEPS: dict[type, Handler] = {
     FixLength: _fix_length,
     PadCrop: _pad_crop,
     RangeAffine: _affine,
+    Clamp: _clamp,
     Normalize: _normalize,
     NormalizeLevel: _normalize,
     PreEmphasis: _emphasize,

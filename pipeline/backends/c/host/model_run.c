@@ -210,6 +210,19 @@ static int serve(void)
 
 #ifdef FEATURES
 #include "model_run_wav.h"
+#include "model_run_serve.h"
+
+static void add_features(void *unused, const float *features)
+{
+    (void)unused;
+    add_to_answer(features, (size_t)ports[0].count);
+}
+
+static const char *hear_features(const clip *audio)
+{
+    const int status = FEATURES(audio->samples, audio->count, audio->rate ? audio->rate : FEATURES_RATE, add_features);
+    return status ? FEATURES_MESSAGE(status) : NULL;
+}
 
 static void infer_on(void *unused, const float *features)
 {
@@ -254,6 +267,11 @@ int main(int argc, char **argv)
     if (argc == 4 && !strcmp(argv[1], "--check")) return run_tensors(argv[2], argv[3], 1);
     if (argc == 2 && !strcmp(argv[1], "--bench")) return bench();
     if (argc == 2 && !strcmp(argv[1], "--serve")) return serve();
+#ifdef FEATURES
+    if (argc == 2 && !strcmp(argv[1], "--serve-audio")) return serve_audio("features", hear_features);
+#else
+    if (argc == 2 && !strcmp(argv[1], "--serve-audio")) return puts("nothing") < 0;
+#endif
     if (argc < 2 || !strncmp(argv[1], "--", 2) || !strcmp(argv[1], "-h")) {
         const int asked = argc == 2 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"));
         fputs("usage: model_run FILE.wav...                  each file's label, and its largest output's index\n"

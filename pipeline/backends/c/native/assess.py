@@ -16,6 +16,7 @@ from pipeline.backends.c.native.runner import Binary
 from pipeline.backends.c.ports import float_bytes, reference_outputs
 from pipeline.backends.c.program import Program
 from pipeline.backends.c.settings import CSettings
+from pipeline.backends.c.vectors import INITIAL_STATE
 from pipeline.qgraph.plan import Plan
 from pipeline.runtime.base import Runner, Tensors
 from pipeline.support.errors import ModelError
@@ -64,6 +65,9 @@ def replay_vectors(
         rows = np.fromfile(
             files["test/input.f32"], [(name, "<f4", each.shape) for name, each in program.inputs.items()]
         )
+        if INITIAL_STATE in files:
+            first = np.fromfile(files[INITIAL_STATE], [(s.input, "<f4", s.before.shape) for s in program.state])[0]
+            state = {each.input: np.array(first[each.input]) for each in program.state}
         for row in rows:
             sample = {name: np.array(row[name]) for name in program.inputs} | state
             results = runner.run([sample])[0] if runner else reference_outputs(program, sample)

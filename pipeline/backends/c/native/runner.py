@@ -1,13 +1,14 @@
 """Runs the built export: `model_run --serve` in a child process, fed through pipes."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.backends.c.arena import plan_arena
 from pipeline.backends.c.lower import lower
+from pipeline.backends.c.native.audio import AudioPipe
 from pipeline.backends.c.native.compiler import find_compiler
 from pipeline.backends.c.ports import feed, float_bytes, state_of, to_real
 from pipeline.backends.c.program import Program, Tensor
@@ -40,7 +41,7 @@ class Binary(PipedRunner):
 
     def __init__(self, program: Program, command: Sequence[str], probes: Sequence[str] = ()) -> None:
         super().__init__("the C export", [*command, "--serve"])
-        self.program = program
+        self.program, self.audio = program, AudioPipe(command)
         schedule = schedule_program(program)
         arena = plan_arena(schedule.calls, [view.buffer for view in schedule.state])
         self._views, self._state_bytes = schedule.views, arena.state_bytes
@@ -64,6 +65,17 @@ class Binary(PipedRunner):
         each = self._trace_bytes + 8
         reply = self.ask(self._request(sample, repeats), self._trace_bytes + repeats * each)
         return [float(np.frombuffer(reply, "<f8", 1, len(reply) - 8 - run * each)[0]) for run in range(repeats)]
+
+    def front_end(self) -> Callable[[Array, int], Tensors] | None:
+        return self._features if self.audio.greeting() == "features" else None
+
+    def close(self) -> None:
+        super().close()
+        self.audio.close()
+
+    def _features(self, samples: Array, rate: int) -> Tensors:
+        [(name, tensor)] = self.program.inputs.items()
+        return {name: self.audio.hear(samples, rate).reshape(-1, *tensor.shape)}
 
     def _request(self, sample: Tensors, repeats: int) -> bytes:
         state = bytearray(self._state_bytes)

@@ -1,6 +1,8 @@
 """Front ends that together use every kernel."""
 
-from pipeline.data.transforms.arithmetic import RangeAffine
+from pipeline.data.transforms.arithmetic import Clamp, RangeAffine
+from pipeline.data.transforms.audio.bands import ERBBands, NormalizeBands, StackFrames
+from pipeline.data.transforms.audio.complex_steps import STFT, Magnitude
 from pipeline.data.transforms.audio.deltas import Deltas
 from pipeline.data.transforms.audio.logarithm import Log
 from pipeline.data.transforms.audio.spectral import MFCC, Frame, MelSpectrogram, Spectrogram
@@ -50,6 +52,21 @@ HOP_BY_HOP = {
         ],
         {"channels_last": True},
     ),
+    "erb_bands_stacked": (
+        [
+            FIX,
+            STFT(fft_length=480, hop=240, window="Vorbis", causal=True, complex_layout="Concatenated"),
+            Magnitude(power=2),
+            ERBBands(bands=12),
+            RangeAffine(first_operator="Divides", first_value=(480,)),
+            Log(top_db=0),
+            NormalizeBands(mean=tuple(range(-40, -28)), deviation=tuple(range(9, 21))),
+            Clamp(min=-1.5, max=2),
+            StackFrames(frames=3, hop=2),
+        ],
+        {},
+    ),
+    "complex_planes": ([Clamp(max=0.1), FIX, STFT(fft_length=64, frame_length=50, hop=100)], {}),
     "frames": (
         [
             RangeAffine(first_operator="Divides", first_value=(8,), truncate=True),

@@ -19,12 +19,29 @@ class RefusedError(Exception):
     """The C front end returned a status other than 0."""
 
 
-def export(steps, *, rate=16000, samples=None, channels=1, prefix="t", model_input=None, **options):
+def export(
+    steps,
+    *,
+    rate=16000,
+    samples=None,
+    channels=1,
+    prefix="t",
+    model_input=None,
+    encoding=None,
+    fixed_point=False,
+    **options,
+):
     source = spec = Spec((1, samples, channels), "float32", rate, "HWC")
     for step in steps:
         spec = step.output_spec(spec)
     named = tuple((f"sp.Transformation-{number}", step) for number, step in enumerate(steps, 1))
-    return export_front_end(FrontEnd(source, named, **options), model_input or Spec(spec.shape), prefix)
+    return export_front_end(
+        FrontEnd(source, named, **options),
+        model_input or Spec(spec.shape),
+        prefix,
+        encoding=encoding,
+        fixed_point=fixed_point,
+    )
 
 
 def write(exported, folder):
@@ -54,6 +71,8 @@ class Built:
         self.program = folder / "driver"
         sources = [write(self.exported, folder), Path(__file__).with_name("driver.c")]
         stream = ["-DHAS_STREAM"] if self.exported.stream_ram_bytes else []
+        self.dtype = options["encoding"].dtype if options.get("encoding") else "float32"
+        stream += [f"-DINTEGER={self.dtype}_t"] * self.exported.quantizes
         command = [compiler, *STRICT, *SANITIZERS, *stream, f"-I{folder}", *sources, "-lm", "-o", self.program]
         subprocess.run(command, check=True, timeout=300)
 
@@ -71,4 +90,4 @@ class Built:
             raise RefusedError(done.stdout.decode())
         assert done.returncode == 0, done.stderr.decode()
         self.counts = [int(word) for word in done.stderr.split()]
-        return np.frombuffer(done.stdout, np.float32)
+        return np.frombuffer(done.stdout, self.dtype)

@@ -7,8 +7,13 @@ import pytest
 import soundfile
 import soxr
 
+from pipeline.data.transforms.audio.bands import FilterBank, NormalizeBands, StackFrames
+from pipeline.data.transforms.audio.complex_steps import STFT, Phase
+from pipeline.data.transforms.audio.logarithm import Log
+from pipeline.data.transforms.audio.spectral import Spectrogram
 from pipeline.data.transforms.audio.waveform import FixLength, NormalizeLevel, Resample
-from tests.backends.c.frontend.cases import CASES, CLIP, HOP_BY_HOP, KWS_MFCC
+from pipeline.qgraph.encoding import Encoding
+from tests.backends.c.frontend.cases import CASES, CLIP, FIX, HOP_BY_HOP, KWS_MFCC
 from tests.backends.c.frontend.harness import Built, RefusedError
 from tests.data.transforms.helpers import agreement_db, sound
 
@@ -88,6 +93,32 @@ def test_reported_ram_is_the_size_of_the_structs(case, name):
     reported = [built.exported.stream_ram_bytes, built.exported.ram_bytes]
     assert [size + built.exported.library_ram_bytes for size in built.counts[1:]] == reported
     assert bool(built.exported.whole_clip) is (name not in HOP_BY_HOP)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("tensorflow_mfcc", Encoding("int8", 0.125, 20)), ("torchaudio_log_mel", Encoding("int16", 2**-13, 0))],
+)
+def test_the_networks_integers_are_the_features_quantized(build, case, name, encoding):
+    built, clip = build(CASES[name][0], encoding=encoding, **CASES[name][1]), sound(CLIP)
+    expected = encoding.quantize(case(name).c(clip))
+    assert set(encoding.limits) & set(expected), "some saturate"
+    np.testing.assert_array_equal(built.c(clip), expected)
+    np.testing.assert_array_equal(built.c(clip, "stream", block=700), expected)
+    assert built.counts[1:] == [built.exported.stream_ram_bytes, built.exported.ram_bytes]
+
+
+@pytest.mark.parametrize("time_axis", ["Rows", "Columns"])
+def test_band_steps_also_follow_a_step_on_all_frames(build, tmp_path, time_axis):
+    np.save(tmp_path / "bank.npy", np.triu(np.random.default_rng(0).normal(size=(5, 16))))
+    bands = [FilterBank(file=tmp_path / "bank.npy"), NormalizeBands(mean=(1, 2, 3, 4, 5)), StackFrames(frames=4, hop=3)]
+    built = build([FIX, Spectrogram(fft_length=30, hop=200, time_axis=time_axis), Log(top_db=30), *bands])
+    assert agreement_db(built.python(sound(CLIP)).ravel(), built.c(sound(CLIP))) > LEAST_DB
+
+
+def test_phases_point_the_same_way(build):
+    built, clip = build([FIX, STFT(fft_length=96, hop=500, complex_layout="Interleaved"), Phase()]), sound(CLIP)
+    assert np.abs(np.exp(1j * built.python(clip).ravel()) - np.exp(1j * built.c(clip))).max() < 1e-3
 
 
 def test_another_rate_is_refused_unless_the_recipe_resamples(case):

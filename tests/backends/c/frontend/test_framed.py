@@ -10,12 +10,15 @@ import pytest
 import soundfile
 
 import pipeline
-from pipeline.data.transforms.arithmetic import RangeAffine
+from pipeline.data.transforms.arithmetic import Clamp, RangeAffine
+from pipeline.data.transforms.audio.bands import NormalizeBands, StackFrames
+from pipeline.data.transforms.audio.complex_steps import STFT
 from pipeline.data.transforms.audio.deltas import Deltas
 from pipeline.data.transforms.audio.logarithm import Log
 from pipeline.data.transforms.audio.spectral import MelSpectrogram
 from pipeline.data.transforms.audio.waveform import NormalizeLevel, PreEmphasis, Resample
 from pipeline.model.streaming.stream import Framing
+from pipeline.qgraph.encoding import Encoding
 from pipeline.recipe.spec import Spec
 from tests.backends.c.frontend.cases import KWS_MFCC
 from tests.backends.c.frontend.harness import SANITIZERS, STRICT, cortex_m4_bytes, export, write
@@ -33,12 +36,24 @@ CASES = {
     "time_in_columns": (LOG_MEL, Framing(4, 3, 2), (1, 8, 6), 90),
     "time_in_rows": ([KWS_MFCC], Framing(3, 1, 0, axis=1), (1, 3, 10), 90),
     "stacked": ([KWS_MFCC], Framing(stacked=True), (1, 10), 90),
+    "runs_of_frames": (
+        [KWS_MFCC, NormalizeBands(mean=tuple(range(10))), StackFrames(frames=2), Clamp(min=-3)],
+        Framing(stacked=True),
+        (1, 20),
+        90,
+    ),
+    "complex": (
+        [STFT(convention="TensorFlow", frame_length=64, hop=32, causal=True)],
+        Framing(2, 1, axis=1),
+        (1, 2, 33, 2),
+        90,
+    ),
 }
 
 
-def exported(name):
+def exported(name, **options):
     steps, framing, shape, _ = CASES[name]
-    return export(steps, model_input=Spec(shape), framing=framing)
+    return export(steps, model_input=Spec(shape), framing=framing, channels_last=True, **options)
 
 
 def cut_in_python(name, pcm):
@@ -48,10 +63,11 @@ def cut_in_python(name, pcm):
     return np.array([framing.cut(recording, n).ravel() for n in range(framing.count(framing.steps(recording)))])
 
 
-def build(compiler, folder, front_end):
+def build(compiler, folder, front_end, dtype="float32"):
+    integers = [f"-DINTEGER={dtype}_t"] * front_end.quantizes
     sources = [write(front_end, folder), Path(__file__).with_name("framed_driver.c")]
     subprocess.run(
-        [compiler, *STRICT, *SANITIZERS, f"-I{folder}", *sources, "-lm", "-o", folder / "driver"], check=True
+        [compiler, *STRICT, *SANITIZERS, *integers, f"-I{folder}", *sources, "-lm", "-o", folder / "driver"], check=True
     )
 
     def call(pcm, block):
@@ -59,7 +75,7 @@ def build(compiler, folder, front_end):
             options = {"input": pcm.tobytes(), "stderr": subprocess.PIPE, "env": {"ASAN_OPTIONS": "detect_leaks=0"}}
             done = subprocess.run([folder / "driver", str(block)], stdout=out, **options)
         assert done.returncode in (0, 12), done.stderr.decode()
-        return done.returncode, np.fromfile(folder / "inputs", np.float32), [int(n) for n in done.stderr.split()]
+        return done.returncode, np.fromfile(folder / "inputs", dtype), [int(n) for n in done.stderr.split()]
 
     return call
 
@@ -80,6 +96,25 @@ def test_a_recording_gives_the_calibrated_inputs_whole_or_in_blocks(program, tmp
             assert before_finish >= len(expected) - 2, "push() gives each input as soon as it can"
     sizes = front_end.ram_bytes, front_end.stream_ram_bytes
     assert [size - front_end.library_ram_bytes for size in sizes] == [work_bytes, stream_bytes]
+
+
+@pytest.mark.parametrize("fixed_point", [False, True])
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("waveform_with_context", Encoding("int16", 2**-17, -100)), ("time_in_columns", Encoding("int8", 2**-6, 9))],
+)
+def test_a_sink_can_have_the_networks_integers(program, tmp_path, name, encoding, fixed_point):
+    front_end = exported(name, encoding=encoding, fixed_point=fixed_point)
+    call = build(program("gcc"), tmp_path, front_end, encoding.dtype)
+    pcm = np.random.default_rng(1).integers(-9000, 9000, 5000, dtype=np.int16)
+    _, whole, [work_bytes] = call(pcm, 0)
+    steps_off = whole.astype(int) - encoding.quantize(cut_in_python(name, pcm)).ravel()
+    assert front_end.fixed_point == fixed_point
+    assert np.abs(steps_off).max() <= 1
+    assert np.mean(steps_off != 0) < 0.01
+    _, pushed, [stream_bytes, _] = call(pcm, 100)
+    np.testing.assert_array_equal(pushed, whole)
+    assert (front_end.ram_bytes, front_end.stream_ram_bytes) == (work_bytes, stream_bytes)
 
 
 @pytest.mark.parametrize("length", [0, 479])

@@ -1,19 +1,44 @@
 /* Linear interpolation between half-sample centres, without anti-aliasing. */
 
 typedef struct {
-    int64_t left, right;
-    float share; /* The right one's. */
+    int32_t left, right;
+    weight share; /* The right one's. */
 } neighbours;
 
-/* `step` is input values per output value. The place is rounded to float, as it was in calibration. */
-static neighbours neighbours_of(int64_t index, double step, int64_t length) {
-    const float place = (float)(((double)index + 0.5) * step - 0.5);
-    neighbours pair;
-    pair.left = place < 0.0f ? 0 : (int64_t)place;
-    pair.share = place < 0.0f ? 0.0f : place - (float)pair.left;
-    if (pair.left >= length) pair.left = length - 1;
-    pair.right = pair.left + 1 < length ? pair.left + 1 : pair.left;
+/* A place among `length` inputs, at whole + part / parts, and the step to the next output's. */
+typedef struct {
+    int32_t length, whole, whole_step;
+    uint32_t part, part_step, parts, per_part;
+} cursor;
+
+static cursor cursor_at(int64_t index, int32_t length, int32_t outputs) {
+    const uint32_t parts = 2 * (uint32_t)outputs;
+    const int64_t one_further = (2 * index + 1) * length + outputs;
+    return (cursor){length, (int32_t)(one_further / parts) - 1, length / outputs, (uint32_t)(one_further % parts),
+                    2 * (uint32_t)(length % outputs), parts, UINT32_MAX / parts};
+}
+
+INLINE neighbours next_neighbours(cursor *at) {
+    neighbours pair = {0, 0, 0};
+    if (at->whole >= 0) {
+#ifdef POINT
+        pair.left = at->whole;
+        pair.share = (weight)(at->part * at->per_part >> 8);
+#else
+        const float place = (float)at->whole + (float)at->part / (float)at->parts; /* Rounded, as it was in calibration. */
+        pair.left = (int32_t)place;
+        pair.share = place - (float)pair.left;
+#endif
+    }
+    if (pair.left >= at->length) pair.left = at->length - 1;
+    pair.right = pair.left + (pair.left + 1 < at->length);
+    at->whole += at->whole_step;
+    at->part += at->part_step;
+    if (at->part >= at->parts) {
+        at->part -= at->parts;
+        at->whole++;
+    }
     return pair;
 }
 
-static float blend(float left, float right, float share) { return left * (1.0f - share) + right * share; }
+INLINE real blend(real left, real right, weight share) { return left + times(right - left, share); }
