@@ -72,6 +72,8 @@ class Request:
     progress: Progress = silent
     jobs: int = 1
     """Threads to use. The result does not depend on it."""
+    recordings: int = 0
+    """How many the samples are frames of; 0 if each stands alone."""
     execution_provider: ExecutionProvider = CPU
 
 

@@ -15,6 +15,7 @@ from pipeline.ops.base import Kind
 from pipeline.ops.linear import Linear
 from pipeline.ops.table import operator
 from pipeline.qgraph.backend import Backend, Compute, Form
+from pipeline.quant.calibration.ranges import ENOUGH_RECORDINGS
 from pipeline.quant.placement import Placement, Rules
 from pipeline.quant.precision.promotions import matches
 from pipeline.quant.request import Request
@@ -77,7 +78,10 @@ def choose_strategy(model: ir.Model, request: Request, sizes: Mapping[str, float
     islands = _islands(placement)
     work = {node_key(node): _work(node, sizes) for node in weighted}
     attends = any(placement.kinds[node] is Kind.LAYER and not weight_inputs(node) for node in weighted)
-    plain = not fragile and (len(islands) <= 1 or (sum(work.values()) < _TOO_SMALL_TO_TIME and not attends))
+    # The frames of a few recordings give unsure ranges, which are worth having only if they save time.
+    unsure = 0 < request.recordings < min(ENOUGH_RECORDINGS, len(request.samples))
+    is_tiny = sum(work.values()) < _TOO_SMALL_TO_TIME and not attends
+    plain = not fragile and (is_tiny or (len(islands) <= 1 and not unsure))
     in_float = {node for node in front_end if _is_quicker_in_float(backend, node)}
     if backend.has("MatMul", Compute.DYNAMIC):
         forced = request.quantization.activations is Activations.DYNAMIC

@@ -156,6 +156,7 @@ class Inferences(_TensorSequence):
 
     def __init__(self, tools: Tools, model: FloatModel, samples: SampleSet) -> None:
         self._workshop, self._model, self._whole = tools.workshop, model, samples
+        self.recordings = len(samples)
 
     @cached_property
     def _samples(self) -> Samples:

@@ -16,7 +16,7 @@ from pipeline.qgraph.encoding import Encoding, Mode
 from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.calibration.histogram import Histogram
 from pipeline.quant.calibration.observe import Observer
-from pipeline.quant.calibration.ranges import choose_encoding
+from pipeline.quant.calibration.ranges import choose_encoding, with_headroom
 from pipeline.quant.calibration.saturation import limits
 from pipeline.quant.calibration.statistics import channel_summaries, group_histograms
 from pipeline.quant.equalization.groups import EqualizationGroup, find_groups
@@ -26,13 +26,14 @@ from pipeline.quant.equalization.units import standardize, uneven_concats
 from pipeline.quant.placement import Group, Placement, separate_entries
 from pipeline.quant.request import Request
 from pipeline.quant.scheme import Scheme
-from pipeline.quant.settings import Effort
+from pipeline.quant.settings import Effort, Method
 from pipeline.quant.strategy import NODE_TIME, VALUE_TIME, Strategy, rules_for, weight_count
 from pipeline.quant.weights.nearest import shared_layers
 from pipeline.recipe.spec import Array
 
 # The share of plain rounding's weight error that each effort leaves.
 _WEIGHT_NOISE = {Effort.FULL: 0.3, Effort.FAST: 1.0}
+_PRODUCT_NOISE = {Effort.FULL: 0.1, Effort.FAST: 1.0}  # A wide product has more weights to absorb each one's error.
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,17 @@ def placed_model(request: Request, source: onnx.ModelProto, strategy: Strategy) 
 def with_encodings(calibrated: CalibratedModel) -> CalibratedModel:
     """The ranges that the histograms suggest."""
 
-    def bits(group: Group) -> int:
-        is_wide = any(value.name in calibrated.strategy.wide for value in group.members)
-        return 16 if is_wide and calibrated.can_read(group, Compute.INT16) else calibrated.scheme.activation_bits
+    request, scheme = calibrated.request, calibrated.scheme
 
-    groups = calibrated.placement.groups
-    return replace(calibrated, encodings={group.name: calibrated.encoding(group, bits(group)) for group in groups})
+    def encoding(group: Group) -> Encoding:
+        is_wide = any(value.name in calibrated.strategy.wide for value in group.members)
+        bits = 16 if is_wide and calibrated.can_read(group, Compute.INT16) else scheme.activation_bits
+        found, recordings = calibrated.encoding(group, bits), request.recordings or len(request.samples)
+        if bits > 8 or request.calibration.method is not Method.AUTO or not recordings:
+            return found
+        return with_headroom(found, calibrated.histograms[group.name], scheme, calibrated.limits(group), recordings)
+
+    return replace(calibrated, encodings={group.name: encoding(group) for group in calibrated.placement.groups})
 
 
 def with_ranges_from(calibrated: CalibratedModel, chunks: Chunks) -> CalibratedModel:
@@ -141,7 +147,7 @@ def calibrate(
     """
     model, placement = placed_model(request, source, strategy)
     shared, observer, centred = shared_layers(model), Observer(model, pilot, request.cache), 0
-    editor, noise = Editor(model, request.network.probes), _WEIGHT_NOISE[request.quantization.effort]
+    editor, effort = Editor(model, request.network.probes), request.quantization.effort
     if request.quantization.equalize and not Scheme.of(request.quantization).integer_io:
         if uneven := uneven_concats(observer, placement) - strategy.floats:
             strategy = replace(strategy, floats=strategy.floats | uneven)
@@ -149,7 +155,7 @@ def calibrate(
         centred = standardize(editor, observer, placement, shared)
     dynamic = [node for node in model.graph if node_key(node) in strategy.dynamic]
     fixed = shared if request.quantization.equalize else frozenset(map(node_key, model.graph))
-    modes, rules = smooth(editor, observer, dynamic, fixed, noise), rules_for(request, strategy)
+    modes, rules = smooth(editor, observer, dynamic, fixed, _PRODUCT_NOISE[effort]), rules_for(request, strategy)
     placement = Placement(model, rules)
     groups = find_groups(placement, allow_mul=strategy.backend.has("Mul", Compute.INT8)) if equalize else []
     groups = [g for g in groups if shared.isdisjoint(node_key(layer.node) for layer in (*g.writers, *g.readers))]

@@ -17,6 +17,8 @@ _SHRINKS = 0.96 ** np.arange(96)
 _PATIENCE = 4
 _KL_BINS = 2048
 _WIDE_HEADROOM = 2.0
+ENOUGH_RECORDINGS = 24
+_HEADROOM = 2.5
 _CLIPPING_WEIGHT = 4.0
 _TAIL_SIZE = 16
 _TAIL_POINTS = -np.log((np.arange(8) + 0.5) / 8)  # Evenly spaced quantiles of the unit exponential.
@@ -43,6 +45,22 @@ def choose_encoding(
     if settings.method is Method.QUANTILE:
         return scheme.encoding(*_quantiles(histogram, settings.quantile), bits)
     return _search(histogram, scheme, bits, _COSTS[settings.method])
+
+
+def with_headroom(
+    encoding: Encoding, histogram: Histogram, scheme: Scheme, limits: tuple[float, float], recordings: int
+) -> Encoding:
+    """A few recordings say little about how loud the next will be, however many frames they have.
+
+    An end that the values crowd against is a bound, and stays.
+    """
+    if recordings >= ENOUGH_RECORDINGS:
+        return encoding
+    tails, factor = with_expected_tails(histogram, limits), min(1 + _HEADROOM / recordings, _WIDE_HEADROOM)
+    (low, high), grows = encoding.range, (tails.low < histogram.low, tails.high > histogram.high)
+    if not any(grows):
+        return encoding
+    return scheme.encoding(max(low * factor ** grows[0], limits[0]), min(high * factor ** grows[1], limits[1]), encoding.bits)
 
 
 def with_expected_tails(histogram: Histogram, limits: tuple[float, float]) -> Histogram:

@@ -74,7 +74,8 @@ def tune_ranges(
     held_back = np.array([chunks.is_held_back(index) for index in range(len(chunks))])
     trials, encodings = Trials(calibrated, chunks), dict(calibrated.encodings)
     for name in costly[: affordable if held_back.any() else 0]:
-        ranges = [encodings[name], *(_rescaled(calibrated, groups[name], factor) for factor in _FACTORS[1:])]
+        plain = calibrated.encoding(groups[name], encodings[name].bits)  # Without any headroom.
+        ranges = [plain, *(_rescaled(calibrated, groups[name], plain, factor) for factor in _FACTORS[1:])]
         by_chunk = np.array([each.by_chunk for each in trials.of_encodings(groups[name], ranges)])
         seen, unseen = by_chunk[:, ~held_back].sum(axis=1), by_chunk[:, held_back].sum(axis=1)
         confirmed = np.flatnonzero((seen < _CLEAR_GAIN * seen[0]) & (unseen < unseen[0]))
@@ -83,8 +84,8 @@ def tune_ranges(
     return replace(calibrated, encodings=encodings, tuned=sum(encodings[n] != calibrated.encodings[n] for n in costly))
 
 
-def _rescaled(calibrated: CalibratedModel, group: Group, factor: float) -> Encoding:
-    encoding, (least, most) = calibrated.encodings[group.name], calibrated.limits(group)
+def _rescaled(calibrated: CalibratedModel, group: Group, encoding: Encoding, factor: float) -> Encoding:
+    least, most = calibrated.limits(group)
     low, high = (float(np.clip(end * factor, least, most)) for end in encoding.range)
     return calibrated.scheme.encoding(low, high, encoding.bits)
 

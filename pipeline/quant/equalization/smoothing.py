@@ -21,7 +21,7 @@ from pipeline.quant.equalization.scales import insert_arithmetic
 from pipeline.recipe.spec import Array
 from pipeline.runtime.base import Tensors
 
-_EXPONENTS = ((0, 0), (0.25, 0), (0.25, 0.25), (0.5, 0), (0.5, 0.25), (0.5, 0.5), (0.75, 0), (0.75, 0.25), (1, 0))
+_EXPONENTS = ((0, 0), (0.25, 0), (0.25, 0.25), (0.5, 0), (0.5, 0.25), (0.5, 0.5), (0.75, 0), (0.75, 0.25), (1, 0.25))
 """Of a channel's peak, which the factor divides by, and of the norm of its weights, which it multiplies by."""
 _KEPT_ROWS = 256
 _JUDGED_OUTPUTS = 128
@@ -114,7 +114,7 @@ def _choose(
 ) -> _Choice:
     matrix = np.concatenate([_matrix(node) for node in nodes])
     norms, some = np.square(matrix).sum(axis=0), matrix[:: -(-len(matrix) // _JUDGED_OUTPUTS)]
-    mean, variance = seen.rows.mean(axis=0), seen.rows.var(axis=0)
+    mean = seen.rows.mean(axis=0)
     can_centre = free and all(_bias_of(editor, node) for node in nodes)
     modes = [Mode.DYNAMIC, Mode.PER_TOKEN] if all(map(Linear.of, nodes)) else [Mode.DYNAMIC]
     ranked = []
@@ -123,10 +123,11 @@ def _choose(
         peaks, strength = (np.maximum(each, _QUIETEST * np.median(each) or each.max() or 1) for each in (peaks, norms))
         scale = (peaks / peaks.max()) ** -a * (strength / strength.max()) ** (b / 2)
         weight_step = np.mean(np.abs(some / scale).max(axis=1) ** 2) / 127**2
-        weight_error = weight_noise * weight_step / 12 * np.sum(variance * scale**2)
+        weight_error = weight_noise * weight_step / 12 * (np.square(seen.rows - mean) @ scale**2)
         extra_nodes = (bool(a) and not folds) + (centre.any() and not (folds and folds[1]))
         for mode in modes:
-            error = np.mean(np.square(_input_error(seen, scale, centre, mode) @ some.T)) + weight_error
+            by_row = np.square(_input_error(seen, scale, centre, mode) @ some.T).mean(axis=1) + weight_error
+            error = np.sqrt(by_row).mean() ** 2  # Gates and norms blunt the errors of the loudest rows.
             price = _PRICE_OF_A_NODE**extra_nodes * (_PRICE_PER_TOKEN if mode is Mode.PER_TOKEN else 1)
             ranked.append((np.nan_to_num(error * price, nan=np.inf), _Choice(scale / np.median(scale), centre, mode)))
     return min(ranked, key=lambda each: each[0])[1]
