@@ -74,7 +74,11 @@ def make_plan(
 
     shop = tools.workshop
     request = Request(model.network, samples, backend, calibration, quantization, overrides, evaluator, cache)
-    outcome = quantize(replace(request, progress=shop.progress, jobs=shop.jobs, recordings=samples.recordings, execution_provider=model.on))
+    outcome = quantize(
+        replace(
+            request, progress=shop.progress, jobs=shop.jobs, recordings=samples.recordings, execution_provider=model.on
+        )
+    )
     return _packed(Plans((outcome.plan,)), findings=to_json(Findings, outcome.findings))
 
 

@@ -60,7 +60,9 @@ def with_headroom(
     (low, high), grows = encoding.range, (tails.low < histogram.low, tails.high > histogram.high)
     if not any(grows):
         return encoding
-    return scheme.encoding(max(low * factor ** grows[0], limits[0]), min(high * factor ** grows[1], limits[1]), encoding.bits)
+    return scheme.encoding(
+        max(low * factor ** grows[0], limits[0]), min(high * factor ** grows[1], limits[1]), encoding.bits
+    )
 
 
 def with_expected_tails(histogram: Histogram, limits: tuple[float, float]) -> Histogram:
