@@ -31,8 +31,11 @@ class CheckResult:
 
 def check(recipe: Recipe | StrPath, *, allow_commands: bool = False) -> CheckResult:
     """Prove every size, reading headers only. Raises QuantiniError, whose `problems` lists every fault."""
+    from pipeline.checks.rehearsal import rehearse
+
     with recorded_notices() as notices:
         checked = check_recipe(_loaded(recipe), allow_commands)
+        rehearse(checked)
     counts = {str(split): count for split, count in checked.stimuli.counts().items()}
     return CheckResult(checked.steps, tuple(checked.stimuli.labels), counts, tuple(notices))
 

@@ -43,7 +43,10 @@ def command(
     if is_data_only(loaded) and not dot:
         click.echo(render_data_check(loaded.graph, check_stimuli(loaded)))
         return
+    from pipeline.checks.rehearsal import rehearse
+
     checked = check_recipe(loaded, allow_commands)
+    rehearse(checked)
     if dot == Path("-"):
         click.echo(draw(checked), nl=False)
         return

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
+from pipeline.api import check
 from pipeline.engine.options import Options, Timing
 from pipeline.engine.run import run_recipe
 from pipeline.recipe.load import load_recipe
@@ -127,6 +128,8 @@ def test_a_model_that_opset_conversion_would_change_is_refused(tmp_path):
     body = f"{floats('s', 1.0, 2.0, 0.7)} c = Conv(x, w) y = Resize(c, s)"
     with pytest.raises(ModelError, match="from opset 10 to 14 changes its output y"):
         run_model(tmp_path, "(float[N,4,16] x) => (float[N,16,T] y)", body, opset=10)
+    with pytest.raises(RecipeError, match=r"(?s)odd.ini:\d.*from opset 10 to 14 changes its output y"):
+        check(tmp_path / "odd.ini")
 
 
 @pytest.mark.parametrize(

@@ -194,3 +194,23 @@ def test_the_vulkan_recipe_finds_its_overflow(tmp_path, vulkan):
     assert result.status == 1
     assert {name: each["passed"] for name, each in facts["runtimes"].items()} == {"ncnn": True, "ncnn-vulkan": False}
     assert facts["findings"][0]["operator"] == "Conv"
+
+
+@pytest.mark.parametrize(("runtime", "operator"), [("tract", "LSTM"), ("openvino", "DynamicQuantizeLSTM")])
+def test_dynamic_layers_pass_and_an_lstm_is_integer_only_where_that_loads(tmp_path, runtime, operator):
+    text = """net (float[1, 12, 64] x) => (float[1, 64] y) {
+        steps = Transpose<perm = [1, 0, 2]>(x)
+        all, last = LSTM<hidden_size = 64>(steps, w, r)
+        bent = Tanh(last)
+        mixed = MatMul(bent, m)
+        y = ReduceMean<axes = [0], keepdims = 0>(mixed)
+    }"""
+    model = parse(text, w=normal(1, 256, 64) / 8, r=normal(1, 256, 64, seed=1) / 8, m=normal(64, 64) / 8)
+    keys = {"model": model, "samples": normal(8, 12, 64), "precision": "Int8", "Runtimes": f"onnxruntime {runtime}"}
+
+    result = run(tmp_path, "--set", "quantization.Activations=Dynamic", **keys)
+
+    operators = {node.op_type for node in onnx.load(result.folder / "onnx/model.onnx").graph.node}
+    assert {operator, "MatMulInteger"} <= operators
+    assert (result.status, result.findings) == (0, [])
+    assert result.facts["runtimes"][runtime]["tensors_compared"] > 2

@@ -10,7 +10,7 @@ from pipeline.model.chain.links import Chain, Stage
 from pipeline.model.network import Network
 from pipeline.model.streaming.frames import Samples, frame_samples
 from pipeline.recipe.spec import Array
-from pipeline.runtime.base import Runner, Tensors
+from pipeline.runtime.base import NodeTime, Runner, Tensors
 from pipeline.support.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -37,6 +37,9 @@ class SideBySide(Runner):
     def time(self, sample: Tensors, repeats: int) -> Sequence[float]:
         times = [runner.time(own_inputs(stage, sample), repeats) for stage, runner in self._fed(sample)]
         return [sum(each) for each in zip(*times, strict=True)]
+
+    def profile(self, sample: Tensors) -> list[NodeTime]:
+        return [node for stage, runner in self._fed(sample) for node in runner.profile(own_inputs(stage, sample))]
 
     def close(self) -> None:
         for runner in self.runners:

@@ -156,3 +156,14 @@ def test_a_detector_refuses_a_box_head_whose_parts_do_not_show():
     [error] = Detector(index=4).check(Site("y.Target", "y", Spec((1, 22, 2100))))
 
     assert "for each frame" in str(error)
+
+
+def test_a_nodes_second_result_may_have_another_rank_than_its_first():
+    graph = """g (float[2,1,8] x) => (float[2,1,8] y) {
+        go = Constant<value=bool{1}>()
+        top, state = If(go) <
+            then_branch = a () => (float t, float[2,1,8] s) { t = ReduceMax<keepdims=0>(x) s = Neg(x) },
+            else_branch = b () => (float u, float[2,1,8] v) { u = ReduceMin<keepdims=0>(x) v = Abs(x) }>
+        y = Identity(state)
+    }"""
+    assert [part.channel_axis for part in site_of(graph).parts] == [-3]
