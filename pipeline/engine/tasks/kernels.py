@@ -14,7 +14,8 @@ _TERMS = 64
 
 def as_run(findings: Findings, facts: Json) -> Findings:
     """With the counts of the runtime's optimized graph in place of the plan's, where an export's `facts` have them."""
-    found = [each["kernels"] for each in facts.get("stages", {"": facts}).values() if "kernels" in each]
+    told = (each.get("kernels") for each in facts.get("stages", {"": facts}).values())
+    found = [each for each in told if isinstance(each, dict)]  # The C export tells only its kernels' name.
     if not found:
         return findings
     int8, dynamic = (sum(each[key] for each in found) for key in ("int8", "dynamic"))
