@@ -15,6 +15,7 @@ import soundfile
 
 import pipeline
 from pipeline.cli.main import invoke
+from tests import scenes
 from tests.graphs import Builder
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -68,6 +69,13 @@ def folder(tmp_path_factory):
     b = Builder(3, 48, "W")
     onnx.save(b.model(b.conv("x", 3, 2)), root / "lines.onnx")
     np.savez(root / "lines.npz", x=np.ones((2, 3, 48, 192), np.float32))
+    scenes.write_scenes(root / "pets", 5)
+    (root / "pets/data.yaml").write_text(f"val: images\nnames: {list(scenes.NAMES)}")
+    b = Builder(3, 640, 640)
+    grid = b.conv("x", 3, 7, strides=[32, 32])
+    onnx.save(b.model(b.op("Reshape", grid, np.array([0, 7, -1]), out="output0")), root / "yolov8n.onnx")
+    b = Builder(3, 512, 512)
+    onnx.save(b.model(b.conv("x", 3, 4, strides=[8, 8], out="logits")), root / "segmenter.onnx")
     (root / "run_on_board.sh").write_text("#!/bin/sh\n")
     (root / "run_on_board.sh").chmod(0o755)
     silero = Path(importlib.util.find_spec("silero_vad").submodule_search_locations[0])

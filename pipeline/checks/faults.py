@@ -25,6 +25,10 @@ class Faults:
     def add(self, *problems: Problem) -> None:
         self._problems += problems
 
+    def explain(self, problem: Problem) -> None:
+        """In place of what was noted at its place."""
+        self._problems = [*(each for each in self._problems if each.place != problem.place), problem]
+
     def attempt(self, work: Callable[[], T], node: Node[Any] | None = None) -> T | None:
         """What `work` returns, or None once its fault is noted. A fault with no place of its own is put on `node`."""
         try:

@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any, NoReturn, overload
 
 from pipeline.checks.faults import Faults, silenced
+from pipeline.checks.strides import stride_problem
 from pipeline.data.collect import collect
 from pipeline.data.provider.section import declare
 from pipeline.data.stimuli import Item, Stimuli, build_stimuli
@@ -115,6 +116,15 @@ def try_cells(wiring: Wiring, faults: Faults) -> None:
             faults.attempt(partial(piece.specs, piece.outputs, prove=True))
 
 
+def check_strides(wiring: Wiring, data: Data, faults: Faults) -> None:
+    for port, binding in wiring.bindings.items():
+        piece = wiring.pieces.get(port.cell)
+        if not (data.stimuli and piece and isinstance(piece.node.config, OnnxCell)) or piece.stream.framing:
+            continue
+        if problem := stride_problem(piece, binding, data.stimuli.sizes):
+            faults.explain(problem)
+
+
 def _wired_steps(wiring: Wiring, name: str) -> list[Step]:
     if step := wiring.operations.get(name):
         return [Step(name, step.step.TYPE, step.spec)]
@@ -155,7 +165,8 @@ def _site(section: str, port: Port, spec: Spec, wiring: Wiring, data: Data) -> S
     piece = wiring.pieces.get(port.cell)
     parts = piece.sizes.anatomy.parts(port.tensor, spec.shape) if piece else (Part(""),)
     items = _UsedItems(stimuli) if stimuli else ()
-    return Site(section, port.tensor, spec, data.labels or (), rate, framing, items, parts, frame_seconds=period)
+    site = Site(section, port.tensor, spec, data.labels or (), rate, framing, items, parts, frame_seconds=period)
+    return replace(site, placement=stimuli.placement) if stimuli else site
 
 
 def _renamed(site: Site, ports: Mapping[str, Port], names: Mapping[Port, str]) -> Site:

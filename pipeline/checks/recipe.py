@@ -34,10 +34,12 @@ def check_recipe(
     model = check_network.check_model(wiring, data, faults)
     settings = check_results.read_settings(graph, faults)
     if not (model and settings):
+        check_network.check_strides(wiring, data, faults)
         raise faults.error()
     checked = check_results.check_results(recipe, data, model, settings, faults, allow_commands)
     if checked is None or deep(checked):
         check_network.try_cells(wiring, faults)
+        check_network.check_strides(wiring, data, faults)
         check_results.check_exports(data, model, settings, faults)
     if checked is None or faults:
         raise faults.error()

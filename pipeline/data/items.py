@@ -79,6 +79,8 @@ class Reader:
     """Whether arrays come in the model's own shapes, and not as (rows, columns, channels) frames."""
     uniform: bool = False
     """Whether the first entry's header stands for all."""
+    upright: bool = True
+    """Whether photos are turned by their EXIF tag."""
     names: tuple[str, ...] = ("stimuli",)
     names_files: ClassVar[bool] = True
     """Whether entries' names belong in the `files` array that `quantini stimuli` writes."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from pipeline.data.collect import Dataset, collect
 from pipeline.data.items import Item, Split
 from pipeline.data.partition import spread
+from pipeline.data.placement import Placement
 from pipeline.data.provider.frame_loader import FrameFeed
 from pipeline.data.provider.loader import FrontEndFacts, Loader
 from pipeline.data.provider.section import Declaration, declare
@@ -17,7 +18,7 @@ from pipeline.data.provider.tensor_loader import TensorFeed
 from pipeline.data.survey import report_skipped
 from pipeline.recipe.graph import Graph
 from pipeline.recipe.sections.registry import Role
-from pipeline.recipe.spec import Array, Spec, Step
+from pipeline.recipe.spec import Array, Shape, Spec, Step
 from pipeline.support.errors import DataError, Problem, QuantiniError, RecipeError
 
 __all__ = ["Item", "Split", "Stimuli", "build_stimuli"]
@@ -39,6 +40,8 @@ class Stimuli:
         """The fields of `export.base.FrontEnd`; None for tensors that are fed as stored."""
         self.frame: Spec | None = loader.frame
         """The last transformation's result, before it is laid out; likewise None."""
+        self.sizes: Mapping[Shape, str] = loader.sizes
+        """The shapes that the headers say files will come out at, each with the name of one such file."""
         self.batch_size: int = declaration.provider.batch_size
         self.seed: int = dataset.seed
         self.size_key: str = declaration.key
@@ -50,6 +53,7 @@ class Stimuli:
         self._dataset = dataset
         self._loader = loader
         self._screened: set[Split] = set()
+        self._placements: dict[int, Placement | None] = {}
 
     @cached_property
     def held_out(self) -> bool:
@@ -116,6 +120,20 @@ class Stimuli:
         None where `split` does not take the steps of `front_end`.
         """
         return self._loader.audio(item, split) if isinstance(self._loader, FrameFeed) else None
+
+    def placement(self, item: Item) -> Placement | None:
+        """Where the pixels of a scored or calibrating item end up; None if it is no image.
+
+        Raises DataError if a step leaves that unknown.
+        """
+        if id(item) not in self._placements:
+            split = self.scoring_split if id(item) in self._scored else self.calibration_split
+            self._placements[id(item)] = self._loader.placement(item, split)
+        return self._placements[id(item)]
+
+    @cached_property
+    def _scored(self) -> set[int]:
+        return set(map(id, self.listed(self.scoring_split)))
 
     def fingerprint(self, item: Item) -> str:
         """A hash of the item's content. With `settings_key()` and the split, it determines what `load` returns."""

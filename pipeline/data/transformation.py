@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import ClassVar
 
+from pipeline.data.placement import Move
 from pipeline.recipe.sections.registry import Role, Section, keys
 from pipeline.recipe.spec import Array, Spec
 from pipeline.support.errors import SizeError
@@ -44,6 +45,13 @@ class Transformation(Section):
     def notices(self, spec: Spec) -> list[str]:
         """What the user should know about running this step on `spec`."""
         return []
+
+    def move(self, frame: Array, spec: Spec) -> Move | None:
+        """Where the step takes a point of `frame`, for boxes and masks to follow; None if they cannot.
+
+        `frame` holds the real values only in a recipe where some step's size depends on them.
+        """
+        return Move() if self.output_spec(spec).shape[:2] == spec.shape[:2] else None
 
     def apply(self, frame: Array, spec: Spec) -> Array:
         """Transform one stimulus, without changing `frame`. `spec` describes it, with every size known."""

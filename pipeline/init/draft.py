@@ -14,6 +14,7 @@ from pipeline.data.collect import Dataset, collect
 from pipeline.data.items import Kind
 from pipeline.init.audio import audio_candidates, common_rate, streaming_candidate
 from pipeline.init.front_end import Candidate, Evidence
+from pipeline.init.heads import Finder, recognize
 from pipeline.init.images import image_candidates, matrix_candidates
 from pipeline.init.source import database_section
 from pipeline.init.text import GUESS, block, comment, guess, path_value
@@ -26,11 +27,13 @@ from pipeline.recipe.load import Recipe
 from pipeline.recipe.spec import Spec, format_shape
 from pipeline.runtime.session import Session
 from pipeline.support.errors import Problem, QuantiniError
+from pipeline.targets.figures import Figure, figures
 
 _CANDIDATES = {Kind.AUDIO: audio_candidates, Kind.IMAGE: image_candidates, Kind.MATRIX: matrix_candidates}
 _TRIAL_SAMPLES = 60
+_TRIAL_IMAGES = 16
 _TRIAL_MARGIN = 3
-"""How many more samples a less usual front end must get right, to be more than luck."""
+"""How many more samples a less usual front end must get right, or points it must score, to be more than luck."""
 _MOST_FILES_FOR_TRIALS = 20_000
 _MOST_CALIBRATION = 1000
 _PLAIN_NAME = re.compile(r"[\w/:.-]+")
@@ -47,21 +50,28 @@ def draft_recipe(model_path: Path, data_path: Path) -> Draft:
     load_catalog()
     model, _ = load_model(model_path)
     inputs, outputs = declared(model.graph.input), declared(model.graph.output)
-    database = database_section(data_path)
+    finder = recognize(model)
+    database = database_section(data_path, finder.type if finder else "")
     with silenced("pipeline"):  # Notices on drafts that are thrown away would only confuse.
         dataset = _collect(database, inputs)
-        candidates, cell_lines = _front_ends(dataset, inputs, outputs, model.producer_name.lower())
+        has_truth = dataset.entries[0].truth is not None
+        if finder and not (has_truth or (finder.sure and dataset.first and dataset.first.kind is not Kind.AUDIO)):
+            finder = None
+        candidates, cell_lines = _front_ends(dataset, inputs, outputs, model.producer_name.lower(), finder)
         cell = block("onnx", "Input=sp", "Type=ONNX", f"File={path_value(model_path)}", *cell_lines)
         heading = comment(f"A first recipe for {model_path.name}. Confirm each {GUESS[:-1]} against the training code.")
 
         def text(candidate: Candidate, *notes: str) -> str:
             front_end = "\n".join([*notes, "\n\n".join(candidate.sections)])
-            ending = [*_target(dataset.labels, outputs), *_results(dataset)]
+            ending = [*(_finding(finder) if finder else _target(dataset.labels, outputs)), *_results(dataset, finder)]
             return "\n\n".join([heading, database, front_end, cell, *ending]) + "\n"
 
         affordable = sum(map(len, dataset.sets.values())) <= _MOST_FILES_FOR_TRIALS
-        scores = [_trial(text(each)) for each in candidates] if affordable and len(dataset.labels) > 1 else []
-    chosen, notes = _choose(candidates, scores, len(dataset.labels))
+        if finder:
+            chosen, notes = _best_finder(candidates, [_finding_trial(text(each)) for each in candidates if has_truth])
+        else:
+            scores = [_trial(text(each)) for each in candidates] if affordable and len(dataset.labels) > 1 else []
+            chosen, notes = _choose(candidates, scores, len(dataset.labels))
     recipe = text(chosen, *notes)
     try:
         check_recipe(_recipe(recipe))
@@ -86,7 +96,7 @@ def _collect(database: str, inputs: Mapping[str, Spec]) -> Dataset:
 
 
 def _front_ends(
-    dataset: Dataset, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec], producer: str
+    dataset: Dataset, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec], producer: str, finder: Finder | None
 ) -> tuple[list[Candidate], list[str]]:
     """The likely ways to feed the model, and any further keys of its cell."""
     headers = dataset.merged_headers()
@@ -97,7 +107,7 @@ def _front_ends(
     for header, items in headers.items():
         files[header.specs[0]] += len(items)
     first = next(iter(inputs.values()))
-    evidence = Evidence(files, first.shape[1:] or first.shape, producer, np.dtype(first.dtype).kind in "iu")
+    evidence = Evidence(files, first.shape[1:] or first.shape, producer, np.dtype(first.dtype).kind in "iu", finder)
     if len(inputs) > 1 and kind is Kind.AUDIO:
         return [streaming_candidate(evidence)], _streaming_keys(inputs, outputs, common_rate(evidence))
     return _CANDIDATES[kind](evidence), []
@@ -124,7 +134,7 @@ def _target(labels: Sequence[str], outputs: Mapping[str, Spec]) -> list[str]:
         return [comment("The data has no labels, so the export is compared with the float model only.")]
     sizes = [size for size in spec.shape[1:] if size != 1]
     order = comment("The labels, by output index: " + " ".join(f"{i}={label}" for i, label in enumerate(labels)))
-    header = f"{name}.Target" if _PLAIN_NAME.fullmatch(name) else f'"{name}.Target"'
+    header = _header(name)
     classes = sizes[0] if sizes else 2
     if len(sizes) > 1 or len(labels) > (classes or len(labels)):
         mismatch = f"{len(labels)} labels do not fit {name} ({format_shape(spec.shape)}), so there is no Target."
@@ -133,9 +143,18 @@ def _target(labels: Sequence[str], outputs: Mapping[str, Spec]) -> list[str]:
     return [block(header, order, note, TopN=5 if (classes or 0) >= 10 else 1)]
 
 
-def _results(dataset: Dataset) -> list[str]:
+def _header(tensor: str) -> str:
+    return f"{tensor}.Target" if _PLAIN_NAME.fullmatch(tensor) else f'"{tensor}.Target"'
+
+
+def _finding(finder: Finder) -> list[str]:
+    return [block(_header(finder.tensor), f"Type={finder.type}", *finder.lines)]
+
+
+def _results(dataset: Dataset, finder: Finder | None) -> list[str]:
     plenty = len(dataset.sets[dataset.calibration_split]) > _MOST_CALIBRATION
-    budget = comment("To lift layers above 8 bits until a budget is met, add MinSqnr=30 or MaxAccuracyDrop=0.5.")
+    example = "MinAgreement=95 to the Target" if finder else "MinSqnr=30 or MaxAccuracyDrop=0.5"
+    budget = comment(f"To lift layers above 8 bits until a budget is met, add {example}.")
     return [
         block("calibration", Samples=_MOST_CALIBRATION if plenty else -1),
         block("quantization", budget, Effort="Full"),
@@ -173,3 +192,32 @@ def _choose(
     if right / total < (1 + 2 / labels) / 3:  # Less than a third of the way from chance to perfect.
         note += " That is few: the steps or the order of the labels are probably wrong."
     return chosen, [comment(note)]
+
+
+def _finding_trial(text: str) -> Figure | None:
+    """The float model's mAP or mIoU on a few calibration images."""
+    try:
+        checked = check_recipe(_recipe(text), deep=lambda _: False)
+        stimuli, scorer, session = checked.stimuli, checked.metrics.scorer(), Session(checked.network.model)
+        for item in stimuli.calibration_items(_TRIAL_IMAGES) if stimuli.held_out else ():
+            (outputs,) = session.run([checked.feeds(stimuli.load(item, stimuli.calibration_split))])
+            scorer.add(item, outputs, outputs)
+    except QuantiniError:
+        return None
+    found = (each for result in scorer.result()["targets"].values() for each in figures(result))
+    return next((each for each in found if each.unit == "%" and each.float_value is not None), None)
+
+
+def _best_finder(candidates: list[Candidate], scores: list[Figure | None]) -> tuple[Candidate, list[str]]:
+    tried = [
+        (candidate, each.label, each.float_value or 0)
+        for candidate, each in zip(candidates, scores, strict=False)
+        if each
+    ]
+    if not tried:
+        return candidates[0], []
+    best = max(value for *_, value in tried)
+    chosen, label, value = next(each for each in tried if each[2] > best - _TRIAL_MARGIN)
+    note = f"With these steps ({chosen.name}), the float model's {label} on calibration images is {value:.0f}%."
+    others = [f"{candidate.name}: {score:.0f}%" for candidate, _, score in tried if candidate is not chosen]
+    return chosen, [comment(note + f" Also tried: {'; '.join(others)}." * bool(others))]

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from pipeline.init.heads import Finder
 from pipeline.init.text import block, comment, spaced
 from pipeline.recipe.spec import Shape, Spec, format_shape
 from pipeline.support.errors import ModelError
@@ -18,6 +19,7 @@ class Evidence:
     """The tool that exported the model, which hints at its conventions."""
     takes_integers: bool = False
     """Such a model scales pixels and samples itself."""
+    finder: Finder | None = None
 
     @property
     def typical(self) -> Spec:

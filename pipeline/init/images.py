@@ -9,22 +9,24 @@ from pipeline.init.text import guess, step
 from pipeline.recipe.spec import Shape
 
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_USUAL_SIDE = 224
+_USUAL_SIDE, _YOLO_SIDE = 224, 640
+_USUAL_STRIDE = 32
 
 
 def image_candidates(evidence: Evidence) -> list[Candidate]:
     """Each usual channel order with each usual range of values, the likeliest first."""
     rows, columns, channels, channels_last = _geometry(evidence)
-    rescale = step(
-        "Rescale", guess("images are stretched to this size, not cropped or padded."), Width=columns, Height=rows
+    resizing = (
+        [_resizing(evidence, rows, columns)] if any(s.shape[:2] != (rows, columns) for s in evidence.files) else []
     )
-    resizing = [rescale] if any(spec.shape[:2] != (rows, columns) for spec in evidence.files) else []
     if len(evidence.wanted) == 1:
         note = guess("the pixels are listed row by row, with each one's channels together.")
         sp, ending = provider(evidence.wanted), [step("Reshape", note, NbRows=1, NbChannels=1)]
     else:
         shape = (rows, columns, channels) if channels_last else (channels, rows, columns)
         sp, ending = provider(shape, channels_last=channels_last), []
+    if None in evidence.wanted:
+        sp = guess(f"the model leaves its size open; it was trained on {columns}x{rows} pixels.") + "\n" + sp
     orders = ["grey"] if channels == 1 else ["RGB", "BGR"]
     if evidence.takes_integers:
         return [Candidate(f"{order} as stored", (sp, *resizing, _colour(order), *ending)) for order in orders]
@@ -46,6 +48,14 @@ def matrix_candidates(evidence: Evidence) -> list[Candidate]:
         reshape = step("Reshape", guess("the numbers fill the input row by row."), NbRows=[1, *sizes][-2])
         return [Candidate("reshaped", (sp, reshape))]
     raise evidence.no_guess(f"tables of {rows}x{columns}")
+
+
+def _resizing(evidence: Evidence, rows: int, columns: int) -> str:
+    if evidence.finder and evidence.finder.letterboxed:
+        note = guess("images keep their proportions and are padded with grey, as YOLO's are.")
+        return step("Letterbox", note, Width=columns, Height=rows)
+    note = guess("images are stretched to this size, not cropped or padded.")
+    return step("Rescale", note, Width=columns, Height=rows)
 
 
 def _geometry(evidence: Evidence) -> tuple[int, int, int, bool]:
@@ -72,7 +82,13 @@ def _usual_size(evidence: Evidence) -> tuple[int, int]:
     sizes = [spec.shape for spec in evidence.files.elements()]
     rows, columns = (median_low(size[axis] or 1 for size in sizes) for axis in (0, 1))
     keeps_shape = len({size[:2] for size in sizes}) == 1 or max(rows, columns) > 2 * min(rows, columns)
-    return (rows, columns) if keeps_shape else (_USUAL_SIDE, _USUAL_SIDE)
+    if evidence.finder is None:
+        return (rows, columns) if keeps_shape else (_USUAL_SIDE, _USUAL_SIDE)
+    if evidence.finder.letterboxed:
+        return _YOLO_SIDE, _YOLO_SIDE
+    shrink = min(1, _YOLO_SIDE / max(rows, columns))
+    rows, columns = (max(round(side * shrink / _USUAL_STRIDE), 1) * _USUAL_STRIDE for side in (rows, columns))
+    return rows, columns
 
 
 def _colour(order: str) -> str:

@@ -10,6 +10,7 @@ from pipeline.data.databases.walk import Folder, walk
 from pipeline.data.items import Kind
 from pipeline.data.readers import FORMATS, extension
 from pipeline.data.tensors.npy import npz_arrays
+from pipeline.init.labelled_images import labelled_images
 from pipeline.init.text import block, comment, guess, path_value
 from pipeline.support.errors import DataError
 from pipeline.support.table import MAX_TABLE_BYTES, read_table
@@ -26,11 +27,12 @@ _SHARES = (
 )
 
 
-def database_section(path: Path) -> str:
+def database_section(path: Path, finds: str = "") -> str:
     if not path.exists():
         raise DataError(f"{path} does not exist", fix="name a folder of audio or images, or a file of tensors")
     if path.is_dir():
-        return _folder(path)
+        found = labelled_images(list(walk(path, -1)), finds) if finds else None
+        return _section(found[0], found[1], *found[2]) if found else _folder(path)
     if extension(path.name) not in _FILES:
         fix = f"name a folder, or a file that ends in one of: {' '.join(_FILES)}"
         raise DataError(f"{path} is not a data set that can be read", fix=fix)
@@ -131,6 +133,8 @@ def _table(path: Path) -> str:
 
 _FILES: dict[str, Callable[[Path], str]] = {
     "npz": _archive,
+    "json": lambda path: _section("COCO", path),
+    **dict.fromkeys(("yaml", "yml"), lambda path: _section("YOLO", path)),
     "npy": lambda path: _section("NPZ", path),
     **dict.fromkeys(("h5", "hdf5"), lambda path: _section("HDF5", path)),
     **dict.fromkeys(("txt", "list"), lambda path: _section("RawList", path)),

@@ -88,7 +88,8 @@ def _float_only_rows(result: RunResult) -> Iterator[_Row]:
 def _output_rows(result: RunResult) -> Iterator[_Row]:
     """For the outputs that no Target has covered."""
     exports = result.exports.values()
-    covered = {target.get("tensor") for each in exports for target in each.targets.values()}
+    targets = [target for each in exports for target in each.targets.values()]
+    covered = {name for target in targets for name in (target.get("tensor"), *target.get("other_tensors", ()))}
     for name in dict.fromkeys(name for each in exports for name in each.outputs if name not in covered):
         for key, label, layout in (("agreement", "agreement", "{:.2f} %"), ("sqnr_db", "SQNR", "{:.1f} dB")):
             values = [each.outputs.get(name, {}).get(key) for each in exports]

@@ -1,12 +1,13 @@
 """What the engine asks of a Target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 from pydantic.alias_generators import to_snake
 
+from pipeline.data.placement import Placement
 from pipeline.model.parts import Part
 from pipeline.model.streaming.stream import Framing
 from pipeline.recipe.sections.registry import Role, Section
@@ -41,6 +42,10 @@ class Item(Protocol):
         """What the database knows beyond a label, such as boxes; else None."""
 
 
+def _nowhere(item: Any) -> None:
+    return None
+
+
 @dataclass(frozen=True)
 class Site:
     """Where a Target sits: the tensor that it reads, and what is known about the data."""
@@ -62,6 +67,8 @@ class Site:
     """The time from one frame's tensor to the next, where the recipe shows it."""
     others: Mapping[str, "Site"] = field(default_factory=dict)
     """The further tensors that the Target reads, by the key that names each."""
+    placement: Callable[[Any], Placement | None] = _nowhere
+    """Where an item's pixels lie in the model's input; None if it is no image. May raise DataError."""
 
     @property
     def tensors(self) -> tuple[str, ...]:
@@ -84,7 +91,8 @@ class Site:
 
     def without_data(self) -> "Site":
         """What the model and the recipe alone decide."""
-        return replace(self, items=(), others={key: each.without_data() for key, each in self.others.items()})
+        others = {key: each.without_data() for key, each in self.others.items()}
+        return replace(self, items=(), placement=_nowhere, others=others)
 
     def mixed_kinds(self) -> list[SectionError]:
         """An error if no one figure could speak for the whole tensor."""
@@ -113,6 +121,8 @@ class Target(Section):
     """A `[TENSOR.Target]` section."""
 
     ROLE: ClassVar[Role] = Role.TARGET
+    STEERS: ClassVar[bool] = False
+    """Whether the quantizer follows `like_sqnr` where no budget is set."""
 
     def metrics(self) -> Sequence[Metric]:
         """What a result may hold, most telling first."""
@@ -144,6 +154,18 @@ class Target(Section):
         It stands in for the usual floor on the Target's tensors. None leaves them to that.
         """
         return None
+
+    def like_sqnr(self, result: Json) -> float | None:
+        """How near `result` is to the Target's own floor, as the SQNR that would be as near to the usual one."""
+        return None
+
+    def doubts(self, result: Json) -> list[str]:
+        """Warnings that the float model's own figures give cause for."""
+        return []
+
+    def is_list(self, site: Site) -> bool:
+        """Whether the tensors list findings, whose rows may come in any order, so that they have no SQNR."""
+        return False
 
     def budgets(self) -> Mapping[str, float]:
         """The budgets set in this section, by key."""

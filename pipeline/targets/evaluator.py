@@ -51,9 +51,12 @@ class BudgetEvaluator(Generic[ItemT]):
         return min([*margins, *(each.margin for each in self.metrics.verdicts(every))], default=AMPLE)
 
     def sqnr(self, model: onnx.ModelProto, held_back: Collection[Hashable]) -> float:
-        (scores,) = self._scores(model, replace(self.metrics, targets=()), self._among(held_back)[:_MOST_JUDGED])
+        steering = [each for each in self.metrics.targets if each.target.STEERS]
+        (scores,) = self._scores(model, replace(self.metrics, targets=steering), self._among(held_back)[:_MOST_JUDGED])
         outputs = (each for each in scores["outputs"].values() if not (each["integer"] or each["never_fires"]))
-        return min((each["worst_sqnr_db"] for each in outputs if each["worst_sqnr_db"] is not None), default=math.inf)
+        results = ((each.target, scores["targets"].get(each.site.section)) for each in steering)
+        found = [*(each["worst_sqnr_db"] for each in outputs), *(t.like_sqnr(each) for t, each in results if each)]
+        return min((each for each in found if each is not None), default=math.inf)
 
     def _among(self, groups: Collection[Hashable]) -> Sequence[int]:
         every = range(len(self.items))

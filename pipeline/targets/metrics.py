@@ -32,6 +32,11 @@ class Metrics:
         own = any(each.target.budgets() for each in self.targets)
         return own or self.min_sqnr is not None or self.max_accuracy_drop is not None
 
+    @property
+    def lists(self) -> set[str]:
+        """The tensors that have no SQNR."""
+        return {name for each in self.targets if each.target.is_list(each.site) for name in each.site.tensors}
+
     def unguarded(self, scores: Json) -> Json:
         """Those of a Scorer's results that no budget speaks for, and that the floor therefore holds for."""
         accuracy = self.max_accuracy_drop is not None
@@ -64,10 +69,13 @@ class Metrics:
 
     def check(self) -> list[SectionError]:
         """Budgets of `[quantization]` that nothing would measure. Each Target must have passed its own check."""
+        if self.min_sqnr is not None and self.lists.issuperset(self.outputs):
+            problem = "the model's outputs list what it finds, in any order, so they have no SQNR"
+            return [SectionError("MinSqnr", problem, fix="set MinAgreement in the Target instead")]
         if self.max_accuracy_drop is None or any(each.target.measures_accuracy(each.site) for each in self.targets):
             return []
         problem = "MaxAccuracyDrop needs a Target that scores labelled data, and the recipe has none"
-        fix = f"add [{self.outputs[0]}.Target] and labels, or use MinSqnr, or the Target's MinAgreement"
+        fix = f"add [{self.outputs[0]}.Target] and labels, or use MinSqnr, or a budget of the Target's own"
         return [SectionError("MaxAccuracyDrop", problem, fix=fix)]
 
     def class_names(self) -> tuple[str, ...]:
@@ -124,6 +132,7 @@ class Scorer:
         self._metrics = metrics
         tensors = [*metrics.outputs, *(name for each in metrics.targets for name in each.site.tensors)]
         self._fidelity = {name: Fidelity(metrics.parts_of(name)) for name in tensors}
+        self._lists = metrics.lists
         self._accumulators = [(each, each.target.accumulator(each.site)) for each in metrics.targets]
         self._seen: set[str] = set()
         self._samples = 0
@@ -133,7 +142,7 @@ class Scorer:
         self._samples += 1
         present = {name for name in self._fidelity if _numeric(expected.get(name)) and _numeric(actual.get(name))}
         self._seen |= present
-        for name in present:
+        for name in present - self._lists:
             self._fidelity[name].add(expected[name], actual[name])
         for bound, accumulator in self._accumulators:
             if present.issuperset(names := bound.site.tensors):
@@ -145,19 +154,22 @@ class Scorer:
             for bound, accumulator in self._accumulators
             if self._seen.issuperset(bound.site.tensors)
         }
-        outputs = {name: self._fidelity[name].result() for name in self._metrics.outputs if name in self._seen}
+        measured = self._seen - self._lists
+        outputs = {name: self._fidelity[name].result() for name in self._metrics.outputs if name in measured}
         return {"samples": self._samples, "outputs": outputs, "targets": targets}
 
     def _completed(self, bound: Bound, measured: Json) -> Json:
         """With the drops, the SQNR, and the declarations by which a reader that lacks the Target can show it."""
         result: Json = {"float": {}, "export": {}, "comparison": {}} | plain(measured)
-        metrics, fidelity = bound.target.metrics(), self._fidelity[bound.site.tensor].result()
+        metrics, fidelities = bound.target.metrics(), [self._fidelity[name].result() for name in bound.site.tensors]
+        fidelity = min(fidelities, key=lambda each: (each["integer"], each["sqnr_db"] or 0))
         for each in metrics:
             if each.drop_budget:
                 result["comparison"].setdefault(each.drop, each.drop_between(result["float"], result["export"]))
         for key in ("sqnr_db", "sqnr_db_ci"):
             result["comparison"].setdefault(key, fidelity[key])
-        head = {"type": bound.target.TYPE or "TargetScore", "tensor": bound.site.tensor}
+        head: Json = {"type": bound.target.TYPE or "TargetScore", "tensor": bound.site.tensor}
+        head |= {"other_tensors": [*others]} if (others := bound.site.tensors[1:]) else {}
         return head | {"metrics": [_declaration(each) for each in (*metrics, SQNR)]} | result
 
 

@@ -1,13 +1,14 @@
 """The order in which transformation sections run, and what they do to a spec and to a frame."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pipeline.data.items import MAX_DECODED_BYTES, Split, decoded_bytes
+from pipeline.data.placement import Placement
 from pipeline.data.transformation import ApplyTo, Transformation
 from pipeline.recipe.graph import Node
 from pipeline.recipe.spec import Array, Spec, format_shape
@@ -75,6 +76,24 @@ class Chain:
             return [frame]
         self._stack([plane_spec for _, plane_spec in planes])
         return [plane for plane, _ in planes]
+
+    def place(self, spec: Spec, read: Callable[[], Array]) -> Placement:
+        """Where a frame's pixels end up. It is read only if a step's size depends on its values. Raises StepError."""
+        links = (*self.whole, *(self.channels[0] if self.channels else ()))
+        by_content = any(None in each.after.shape[:2] for each in self.trace(spec)[0])
+        frame = read() if by_content else _hollow(spec)
+        placement = Placement.unchanged(frame.shape[1], frame.shape[0])
+        for link in links:
+            move = link.config.move(frame, spec)
+            if move is None:
+                fix = "use steps that resize, pad, crop or flip; a plug-in can define `move`"
+                raise StepError(link, SectionError("", "boxes and masks cannot follow this step", fix=fix), spec)
+            if by_content:
+                frame, spec = _run([link], frame, spec)
+            else:
+                frame = _hollow(spec := link.config.output_spec(spec))
+            placement = placement.after(move, frame.shape[1], frame.shape[0])
+        return placement
 
     def _stack(self, planes: Sequence[Spec]) -> Spec:
         for number, (channel, plane) in enumerate(zip(self.channels, planes, strict=True)):
@@ -171,6 +190,10 @@ def _trace(links: Sequence[Link], spec: Spec, trail: list[Traced]) -> Spec:
         trail.append(Traced(link, spec, after))
         spec = after
     return spec
+
+
+def _hollow(spec: Spec) -> Array:
+    return np.broadcast_to(np.zeros((), spec.dtype), [size or 1 for size in spec.shape])
 
 
 def _run(links: Sequence[Link], frame: Array, spec: Spec) -> tuple[Array, Spec]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.data.collect import Dataset
 from pipeline.data.items import Header, Item, Kind, Split
+from pipeline.data.placement import Placement
 from pipeline.data.provider import notices
 from pipeline.data.provider.chain import Chain, StepError, Traced, arrange
 from pipeline.data.provider.conversion import to_float, to_integers
@@ -99,6 +100,14 @@ class Frames:
                 fix += "; or set SampleRange=Integer in [sp], and bring the files' own PCM values into range"
             raise DataError(f"{item.name} cannot feed the model's {self.dtype} input: {error}", fix=fix) from error
 
+    def place(self, item: Item, split: Split) -> Placement:
+        header, chain = item.reader.header(item.entry), self.chains[split]
+        source = self.route(header, chain, item.name).source
+        try:
+            return chain.place(source, lambda: self.decoder.frame(*self.decoder.decode(item), source))
+        except StepError as error:
+            raise DataError(_naming(item, step_problem(error, source, item.name))) from error
+
     def _follow(self, source: Spec, chain: Chain) -> Route:
         try:
             trail, final = chain.trace(source)
@@ -133,6 +142,12 @@ class FrameFeed:
         shape = declaration.shape or self._frames.output_shape(final.shape) or ()
         self.specs: tuple[Spec, ...] = (Spec(shape, dtype, final.sample_rate),)
         self.frame: Spec | None = replace(final, dtype="float32")
+        self.sizes: Mapping[Shape, str] = {
+            size: groups[chain][header][0].name
+            for chain, each in reversed(routes.items())
+            for header, route in reversed(each.items())
+            if route.fits and (size := self._frames.output_shape(route.final.shape)) and None not in size
+        }
         self.steps = self._steps(list(shown.values()))
         self.front_end: FrontEndFacts | None = self._front_end(scored, shown)
         if dtype != "float32" and not dataset.skips_errors:
@@ -170,12 +185,15 @@ class FrameFeed:
         samples = frames.decoder.frame(header, array, source)[0].mean(axis=1, dtype=np.float32)
         return samples / np.float32(self.front_end.sample_scale), round(source.sample_rate or 0)
 
+    def placement(self, item: Item, split: Split) -> Placement | None:
+        return self._frames.place(item, split)
+
     def settings(self) -> object:
         frames = self._frames
         chains = [[chain.whole, *chain.channels] for chain in frames.chains.values()]
         steps = [[[link.config for link in links] for links in chain] for chain in chains]
         declaration = frames.declaration
-        reading = [frames.decoder, self._dataset.as_n2d2]  # The convention decides whether photos are turned.
+        reading = [frames.decoder, self._dataset.as_n2d2, self._dataset.reader.upright]
         return by_content([steps, reading, declaration.config, declaration.provider.nb_channels, self.specs])
 
     def _prove(self, groups: Mapping[Chain, Mapping[Header, list[Item]]]) -> dict[Chain, dict[Header, Route]]:

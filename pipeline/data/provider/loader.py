@@ -2,13 +2,14 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
 from pipeline.data.items import Item, Split, file_digest
+from pipeline.data.placement import Placement
 from pipeline.data.transformation import Transformation
 from pipeline.data.transforms.frames import Features
 from pipeline.recipe.spec import Array, Shape, Spec, Step
@@ -31,8 +32,11 @@ class Loader(Protocol):
     steps: tuple[Step, ...]
     front_end: FrontEndFacts | None
     frame: Spec | None
+    sizes: Mapping[Shape, str]
 
     def load(self, item: Item, split: Split) -> tuple[Array, ...]: ...
+
+    def placement(self, item: Item, split: Split) -> Placement | None: ...
 
     def settings(self) -> object:
         """All that shapes a stimulus, as JSON values."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline.data.collect import Dataset
 from pipeline.data.items import Header, Item, Reader, Split
+from pipeline.data.placement import Placement
 from pipeline.data.provider.loader import FrontEndFacts, by_content, common, fit
 from pipeline.data.provider.section import Declaration, ProviderConfig
 from pipeline.data.survey import some
@@ -17,6 +18,8 @@ from pipeline.recipe.spec import Array, Shape, Spec, Step, format_shape
 from pipeline.support.errors import DataError, Problem, RecipeError, SectionError
 
 log = logging.getLogger(__name__)
+
+_MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class TensorFeed:
         self._warn_of_unscaled(stored, delivered[0])
         self.specs = tuple(map(common, zip(*delivered, strict=True)))
         node, names = dataset.node, dataset.reader.names
+        self.sizes: Mapping[Shape, str] = {}
         self.steps = (
             *(Step(node.name, f"{node.config.TYPE}: {name}", spec) for name, spec in zip(names, stored, strict=False)),
             *(
@@ -57,6 +61,11 @@ class TensorFeed:
         specs = self._deliver(header, item, item.name)
         picked = [arrays[index] for index in self._sources[item.reader]]
         return tuple(_cast(*each, item.name) for each in zip(picked, specs, self.names, strict=True))
+
+    def placement(self, item: Item, split: Split) -> Placement | None:
+        """A stored tensor is its own image, if it has two long axes beside a few channels."""
+        sides = [size for size in item.reader.header(item.entry).specs[0].shape if size and size > _MOST_CHANNELS]
+        return Placement.unchanged(sides[1], sides[0]) if len(sides) == 2 else None
 
     def settings(self) -> object:
         return by_content([[(each.name, each.shapes, each.dtype) for each in self._inputs], [*self._sources.values()]])

@@ -45,6 +45,7 @@ class FileReader(Reader):
     """One stimulus a file."""
 
     def __init__(self, *, upright: bool = True) -> None:
+        self.upright = upright
         self._formats = FORMATS if upright else _AS_STORED
         self._digest = lru_cache(maxsize=4096)(file_digest)  # A recording's windows share one hash.
 

@@ -5,18 +5,32 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from pipeline.data.placement import Move
 from pipeline.data.transformation import Transformation
 from pipeline.data.transforms.color import convert
 from pipeline.data.transforms.frames import require_channels, require_dtype, require_one_channel, resized
-from pipeline.recipe.sections.registry import section
+from pipeline.recipe.sections.registry import keys, section
 from pipeline.recipe.spec import Array, Spec
 from pipeline.support.errors import SizeError
 
 _MOST_CLUSTERING_ROUNDS = 100
 
 
+@keys
+class _ContentCrop(Transformation):
+    def _window(self, frame: Array) -> tuple[slice, slice]:
+        raise NotImplementedError
+
+    def move(self, frame: Array, spec: Spec) -> Move:
+        rows, columns = self._window(frame)
+        return Move(offset=(-(columns.start or 0), -(rows.start or 0)))
+
+    def apply(self, frame: Array, spec: Spec) -> Array:
+        return frame[self._window(frame)]
+
+
 @section("TrimTransformation")
-class Trim(Transformation):
+class Trim(_ContentCrop):
     """Crop an 8-bit image to what differs from its border. For audio, see TrimSilenceTransformation."""
 
     nb_levels: Annotated[int, Field(ge=0, le=256)]
@@ -31,7 +45,7 @@ class Trim(Transformation):
             raise SizeError("NbLevels", "with one level every image is blank", fix="set NbLevels to 2 or more, or 0")
         return resized(spec, (None, None, spec.shape[2]))
 
-    def apply(self, frame: Array, spec: Spec) -> Array:
+    def _window(self, frame: Array) -> tuple[slice, slice]:
         import cv2
 
         grey = self._reduce((frame if frame.shape[2] == 1 else convert(frame, "BGR", "GRAY"))[..., 0])
@@ -43,7 +57,7 @@ class Trim(Transformation):
             raise SizeError(
                 "NbLevels", "nothing differs from the image's border", fix="raise NbLevels, or drop the file"
             )
-        return frame[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+        return slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
 
     def _reduce(self, grey: Array) -> Array:
         if not self.nb_levels:
@@ -71,7 +85,7 @@ def _cluster_levels(counts: Array, levels: int) -> Array:
 
 
 @section("CentroidCropTransformation")
-class CentroidCrop(Transformation):
+class CentroidCrop(_ContentCrop):
     """Crop to the largest window that is centred on the centre of mass."""
 
     axis: Annotated[int, Field(ge=-1, le=1)] = -1
@@ -81,10 +95,10 @@ class CentroidCrop(Transformation):
         require_one_channel(spec)
         return resized(spec, (spec.shape[0] if self.axis == 0 else None, spec.shape[1] if self.axis == 1 else None, 1))
 
-    def apply(self, frame: Array, spec: Spec) -> Array:
+    def _window(self, frame: Array) -> tuple[slice, slice]:
         rows = slice(None) if self.axis == 0 else _around_centroid(frame.sum(axis=(1, 2), dtype=np.float64))
         columns = slice(None) if self.axis == 1 else _around_centroid(frame.sum(axis=(0, 2), dtype=np.float64))
-        return frame[rows, columns]
+        return rows, columns
 
 
 def _around_centroid(mass: Array) -> slice:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from pipeline.data.placement import Move
 from pipeline.recipe.spec import Array, Shape, Spec, format_shape
 from pipeline.support.errors import SizeError
 
@@ -87,6 +88,11 @@ def resized(spec: Spec, shape: Shape, key: str = "") -> Spec:
         problem = f"an input of {format_shape(spec.shape)} leaves an empty result of {format_shape(shape)}"
         raise SizeError(key, problem, fix="check this section's sizes")
     return replace(spec, shape=shape, sample_rate=spec.sample_rate if shape[0] == 1 else None)
+
+
+def stretch(before: Shape, after: Shape) -> Move:
+    down, across = ((new or 1) / (old or 1) for old, new in zip(before[:2], after[:2], strict=True))
+    return Move((across, down))
 
 
 def plain(spec: Spec, dtype: str = "") -> Spec:

@@ -7,8 +7,9 @@ from fractions import Fraction
 import numpy as np
 from pydantic import Field
 
+from pipeline.data.placement import Move
 from pipeline.data.transformation import Transformation
-from pipeline.data.transforms.borders import Border, centred, pad_crop
+from pipeline.data.transforms.borders import Border, Margins, centred, pad_crop
 from pipeline.data.transforms.frames import (
     OPENCV_TYPES,
     TO_FLOAT,
@@ -18,6 +19,7 @@ from pipeline.data.transforms.frames import (
     plain,
     require_dtype,
     resized,
+    stretch,
     with_channels,
 )
 from pipeline.recipe.sections.registry import keys, section
@@ -62,6 +64,9 @@ class Rescale(Transformation):
             "Rescale aliases audio and stretches short clips in time. Keep it if the model was trained that way; "
             "otherwise use ResampleTransformation, then FixLengthTransformation"
         ]
+
+    def move(self, frame: Array, spec: Spec) -> Move:
+        return stretch(spec.shape, self.output_spec(spec).shape)
 
     def apply(self, frame: Array, spec: Spec) -> Array:
         import cv2
@@ -118,10 +123,16 @@ class PadCrop(_Bordered):
         rows, columns = (0, 0) if self.additive else spec.shape[:2]
         return self._border_notices(spec, may_pad=(rows or 0) < self.height or (columns or 0) < self.width)
 
+    def move(self, frame: Array, spec: Spec) -> Move:
+        (top, _), (left, _) = self._margins(*frame.shape[:2])
+        return Move(offset=(left, top))
+
     def apply(self, frame: Array, spec: Spec) -> Array:
-        rows, columns = frame.shape[:2]
+        return pad_crop(frame, *self._margins(*frame.shape[:2]), self.border, self.border_value)
+
+    def _margins(self, rows: int, columns: int) -> tuple[Margins, Margins]:
         height, width = (rows + self.height, columns + self.width) if self.additive else (self.height, self.width)
-        return pad_crop(frame, centred(rows, height), centred(columns, width), self.border, self.border_value)
+        return centred(rows, height), centred(columns, width)
 
 
 @section("SliceExtractionTransformation")
@@ -174,6 +185,9 @@ class SliceExtraction(_Bordered):
     def notices(self, spec: Spec) -> list[str]:
         return self._border_notices(spec, may_pad=self.allow_padding)
 
+    def move(self, frame: Array, spec: Spec) -> Move:
+        return Move(offset=(-self.offset_x, -self.offset_y))
+
     def apply(self, frame: Array, spec: Spec) -> Array:
         height, width = self.height or frame.shape[0], self.width or frame.shape[1]
         piece = frame[self.offset_y : self.offset_y + height, self.offset_x : self.offset_x + width]
@@ -198,6 +212,10 @@ class Flip(Transformation):
     @property
     def training_only(self) -> bool:
         return self.random_horizontal_flip or self.random_vertical_flip
+
+    def move(self, frame: Array, spec: Spec) -> Move:
+        across, down = self.horizontal_flip, self.vertical_flip
+        return Move((-1 if across else 1, -1 if down else 1), (across * frame.shape[1], down * frame.shape[0]))
 
     def apply(self, frame: Array, spec: Spec) -> Array:
         return frame[:: -1 if self.vertical_flip else 1, :: -1 if self.horizontal_flip else 1]

@@ -1,6 +1,16 @@
 """Declares every transformation type."""
 
-from pipeline.data.transforms import arithmetic, color, content_crops, filters, fourier, geometry, levels, unsupported
+from pipeline.data.transforms import (
+    arithmetic,
+    color,
+    content_crops,
+    filters,
+    fourier,
+    geometry,
+    levels,
+    resizing,
+    unsupported,
+)
 from pipeline.data.transforms.audio import (
     bands,
     complex_steps,
@@ -14,5 +24,5 @@ from pipeline.data.transforms.audio import (
 
 __all__ = [
     "arithmetic", "bands", "color", "complex_steps", "content_crops", "deltas", "filters", "fourier", "geometry",
-    "levels", "librosa_steps", "logarithm", "spectral", "synthesis", "unsupported", "waveform",
+    "levels", "librosa_steps", "logarithm", "resizing", "spectral", "synthesis", "unsupported", "waveform",
 ]  # fmt: skip

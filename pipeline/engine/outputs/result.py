@@ -106,6 +106,8 @@ class Exhibit:
     """What the model's first input was fed, without the batch axis."""
     sample_rate: float | None
     """Of `stimulus`, where that is a waveform."""
+    upright: bool = True
+    """Whether a photo is turned by its EXIF tag."""
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,9 @@ def judge(
     labels = [failure for section, result in results.items() for failure in wrong_labels(section, result)]
     relied_on = ships_labels or metrics.max_accuracy_drop is not None
     _warn(*(() if relied_on else labels), *(w for each in scores.values() for w in near_chance(each["targets"])))
+    for result in list(scores.values())[:1]:
+        measured = ((each, result["targets"].get(each.site.section)) for each in metrics.targets)
+        _warn(*(f"[{each.site.section}] {w}" for each, found in measured if found for w in each.target.doubts(found)))
     return budgets, failures + labels * relied_on
 
 

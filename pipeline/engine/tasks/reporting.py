@@ -20,12 +20,20 @@ def draw_report(render: Callable[[RunResult], str], result: RunResult, samples: 
 
 
 def _exhibits(samples: SampleSet, result: RunResult) -> tuple[Exhibit, ...]:
-    """The first few samples whose answer changed, else the first few of all."""
+    """The first few samples whose answer changed, else the first few of all; and those that a Target draws on."""
     targets = [target for export in result.exports.values() for target in export.targets.values()]
-    changed = dict.fromkeys(change["name"] for target in targets for change in target.get("changed", ()))
-    items = {item.name: item for item in samples.items if item.name in changed}
-    chosen = [items[name] for name in changed][:_MOST_CHANGED] or samples.items[:_MOST_UNCHANGED]
+    changed, drawn = (
+        [each["name"] for target in targets for each in target.get(key, ())] for key in ("changed", "pictures")
+    )
+    names = dict.fromkeys([*list(dict.fromkeys(changed))[:_MOST_CHANGED], *drawn])
+    items = {item.name: item for item in samples.items if item.name in names}
+    chosen = [items[name] for name in names] or samples.items[:_MOST_UNCHANGED]
     return tuple(
-        Exhibit(item.name, None if item.window or item.reader.holds_tensors else item.path, *samples.stimulus(item))
+        Exhibit(
+            item.name,
+            None if item.window or item.reader.holds_tensors else item.path,
+            *samples.stimulus(item),
+            item.reader.upright,
+        )
         for item in chosen
     )

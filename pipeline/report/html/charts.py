@@ -14,17 +14,32 @@ from pipeline.report.html.svg import Axis, Drawing, Plot, linear_axis, series
 WIDE = 1110
 
 
-def intervals(rows: Sequence[tuple[float | None, Sequence[float] | None]]) -> Drawing:
-    """A dot and a whisker for the float model and then each export, on one scale."""
-    drawing = Drawing("Values with their 95% intervals", 200, 8 + 10 * len(rows))
-    known = [each for value, ends in rows if value is not None for each in (value, *(ends or ()))]
-    finite = [each for each in known if each is not None and abs(each) != INFINITE_DB] or [0]
-    axis = Axis(min(finite), max(finite))
-    for index, (value, ends) in enumerate(rows):
-        if value is not None and ends and None not in ends:
-            y = 9 + 10 * index
-            drawing.line([(8 + 184 * axis.share(end), y) for end in ends], f"stroke {series(index)}")
-            drawing.dot(8 + 184 * axis.share(value), y, f"fill {series(index)}")
+def intervals(rows: Sequence[tuple[float | None, Sequence[float] | None]], unit: str) -> Drawing | None:
+    """A dot and a whisker for the float model and then each export, over one axis."""
+    known = {
+        index: (value, ends)
+        for index, (value, ends) in enumerate(rows)
+        if value is not None and abs(value) != INFINITE_DB and ends and None not in ends
+    }
+    if not known:
+        return None
+    base = 6 + 10 * len(known)
+    drawing = Drawing("Values with their 95% intervals", 260, base + 16)
+    axis = linear_axis([each for value, ends in known.values() for each in (value, *ends)])
+
+    def across(value: float) -> float:
+        return 20 + 212 * axis.share(value)
+
+    drawing.line([(across(axis.low), base), (across(axis.high), base)], "grid")
+    ticks = [f"{tick:z.6g}" for tick in axis.ticks]
+    stride = 1 if max(map(len, ticks)) * len(ticks) <= 30 else 2
+    for index, (tick, text) in enumerate(zip(axis.ticks, ticks, strict=True)):
+        drawing.line([(across(tick), 2), (across(tick), base + 3)], "grid")
+        if index % stride == 0:
+            drawing.text(across(tick), base + 13, text + "%" * (unit == "%"), "small middle")
+    for place, (index, (value, ends)) in enumerate(known.items()):
+        drawing.line([(across(end), 8 + 10 * place) for end in ends], f"stroke {series(index)}")
+        drawing.dot(across(value), 8 + 10 * place, f"fill {series(index)}")
     return drawing
 
 

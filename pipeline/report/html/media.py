@@ -17,7 +17,7 @@ from pipeline.report.html.svg import Drawing
 from pipeline.support.errors import DataError
 
 _SECONDS = 5
-_PIXELS = 192
+_PIXELS, _PHOTO_PIXELS = 192, 480
 _LOWEST_PLAYABLE_RATE, _HIGHEST_KEPT_RATE = 8000, 48000
 _SOUND_FILES = {".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff"}
 _PICTURE_FILES = {".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp"}
@@ -35,8 +35,8 @@ def present(exhibit: Exhibit) -> Media:
     """The sample's own file where people can see or hear it, and otherwise what the model was fed."""
     path, stimulus = exhibit.path, np.squeeze(exhibit.stimulus)
     suffix = path.suffix.lower() if path else ""
-    if path and suffix in _PICTURE_FILES and (picture := _picture_file(path)):
-        return Media(picture=picture)
+    if path and suffix in _PICTURE_FILES and (image := _picture_file(path, _PIXELS, exhibit.upright)) is not None:
+        return Media(picture=png(image))
     sound = _sound_file(path) if path and suffix in _SOUND_FILES else ""
     if not stimulus.size or stimulus.dtype.kind not in "fiub":
         return Media(sound)
@@ -47,7 +47,22 @@ def present(exhibit: Exhibit) -> Media:
         return Media(
             sound or (_sound(samples, exhibit.sample_rate) if exhibit.sample_rate else ""), "", waveform(samples)
         )
-    return Media(sound, _png(_colours(stimulus)))
+    return Media(sound, png(_colours(stimulus, _PIXELS)))
+
+
+def photograph(exhibit: Exhibit) -> str:
+    """The whole image, large enough to draw on; empty if it cannot be read."""
+    from PIL import Image
+
+    stimulus = np.squeeze(exhibit.stimulus)
+    if exhibit.path:
+        image = _picture_file(exhibit.path, _PHOTO_PIXELS, upright=exhibit.upright)
+    else:
+        image = _colours(np.stack([stimulus] * 3) if stimulus.ndim == 2 else stimulus, _PHOTO_PIXELS)
+    if image is None:
+        return ""
+    Image.fromarray(image).save(stream := io.BytesIO(), "JPEG", quality=80)
+    return _uri("image/jpeg", stream.getvalue())
 
 
 def _sound_file(path: Path) -> str:
@@ -73,19 +88,19 @@ def _sound(samples: Array, rate: float) -> str:
     return _uri("audio/wav", stream.getvalue())
 
 
-def _picture_file(path: Path) -> str:
+def _picture_file(path: Path, pixels: int, upright: bool) -> Array | None:
     import cv2
 
     try:
-        image = to_channels(to_depth(images.read(str(path), None)[1], "uint8"), 3)
+        image = to_channels(to_depth(images.read(str(path), None, upright=upright)[1], "uint8"), 3)
     except (OSError, DataError):
-        return ""
-    shrink = min(1, _PIXELS / max(image.shape[:2]))
+        return None
+    shrink = min(1, pixels / max(image.shape[:2]))
     size = [max(1, round(each * shrink)) for each in image.shape[1::-1]]
-    return _png(cv2.resize(image, size, interpolation=cv2.INTER_AREA)[..., ::-1])
+    return np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA)[..., ::-1])
 
 
-def _colours(values: Array) -> Array:
+def _colours(values: Array, pixels: int) -> Array:
     """Three channels as a photograph; anything else as a heat map with its longer axis across."""
     values = np.nan_to_num(values.astype(float), posinf=0, neginf=0)
     values = (values - values.min()) / (np.ptp(values) or 1)
@@ -95,11 +110,11 @@ def _colours(values: Array) -> Array:
         plane = values.reshape(-1, values.shape[-1])
         plane = (plane.T if len(plane) > plane.shape[1] else plane)[::-1]
         image = np.dstack([np.interp(plane, np.linspace(0, 1, len(_HEAT)), channel) for channel in _HEAT.T])
-    rows, columns = (-(-each // _PIXELS) for each in image.shape[:2])
+    rows, columns = (-(-each // pixels) for each in image.shape[:2])
     return np.asarray(image[::rows, ::columns], np.uint8)
 
 
-def _png(rgb: Array) -> str:
+def png(rgb: Array) -> str:
     from PIL import Image
 
     Image.fromarray(rgb).save(stream := io.BytesIO(), "PNG")

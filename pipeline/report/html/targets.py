@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.engine.outputs.result import FLOAT, Json, RunResult
+from pipeline.engine.outputs.result import FLOAT, Exhibit, Json, RunResult
 from pipeline.report.html import charts
 from pipeline.report.html.page import decibels, number
+from pipeline.report.html.pictures import Picture, pictures
 from pipeline.report.html.svg import Drawing, series
 from pipeline.targets.figures import Figure, confusion_matrix, figures
 
@@ -23,7 +24,7 @@ class FigureRow:
     label: str
     cells: list[tuple[str, str]]
     """A value and its interval, for the float model and then each export."""
-    drawing: Drawing
+    drawing: Drawing | None
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class TargetView:
     drawings: list[tuple[str, Drawing]]
     confusions: list[tuple[str, str, str, int]]
     """Where the classes are too many to draw: the model, true class, prediction and count of the commonest errors."""
+    pictures: Mapping[str, list[Picture]]
+    """By export."""
 
     @property
     def classifies(self) -> bool:
@@ -46,7 +49,7 @@ def target_views(result: RunResult) -> list[TargetView]:
     for export, scores in result.exports.items():
         for section, target in scores.targets.items():
             by_section.setdefault(section, {})[export] = target
-    return [_view(section, results) for section, results in by_section.items()]
+    return [_view(section, results, result.exhibits) for section, results in by_section.items()]
 
 
 def spell(figure: Figure, value: float | None) -> str:
@@ -55,7 +58,7 @@ def spell(figure: Figure, value: float | None) -> str:
     return f"{figure.format(value)}{'' if figure.unit == '%' else ' '}{figure.unit}".strip()
 
 
-def _view(section: str, results: Mapping[str, Json]) -> TargetView:
+def _view(section: str, results: Mapping[str, Json], exhibits: Sequence[Exhibit]) -> TargetView:
     first = dict(next(iter(results.values())))
     sides = [(FLOAT, first, "float"), *((name, dict(each), "export") for name, each in results.items())]
     drawings, confusions = _curves(sides), []
@@ -67,7 +70,8 @@ def _view(section: str, results: Mapping[str, Json]) -> TargetView:
         elif classes:
             errors = sorted((cell for cell in each[side]["confusion"] if 0 <= cell[1] != cell[0]), key=lambda c: -c[2])
             confusions += [(name, classes[true], classes[got], n) for true, got, n in errors[:_MOST_LISTED_CONFUSIONS]]
-    return TargetView(section, results, _rows(results), drawings, confusions)
+    drawn = {name: found for name, each in results.items() if (found := list(pictures(each, name, exhibits)))}
+    return TargetView(section, results, _rows(results), drawings, confusions, drawn)
 
 
 def _rows(results: Mapping[str, Json]) -> list[FigureRow]:
@@ -79,7 +83,7 @@ def _rows(results: Mapping[str, Json]) -> list[FigureRow]:
             (each[key].export_value, each[key].export_interval) if key in each else (None, None) for each in measured
         ]
         cells = [(spell(figure, value), _interval(figure, ends)) for value, ends in values]
-        rows.append(FigureRow(figure.label, cells, charts.intervals(values)))
+        rows.append(FigureRow(figure.label, cells, charts.intervals(values, figure.unit)))
     return rows
 
 

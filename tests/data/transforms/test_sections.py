@@ -21,6 +21,11 @@ def make(name, **keys):
 STEPS = [
     make("Rescale", Width=5, Height=3),
     make("Rescale", Width=5, Height=4, KeepAspectRatio=True),
+    make("Resize", ShortSide=4, Interpolation="Area"),
+    make("Resize", MultipleOf=4, Interpolation="PillowBicubic"),
+    make("Letterbox", Width=8, Height=4),
+    make("Letterbox", MultipleOf=4),
+    make("CenterCrop", Width=5, Height=3),
     make("PadCrop", Width=5, Height=3),
     make("PadCrop", Width=1, Height=2, AdditiveWH=True, BorderType="MeanBorder"),
     make("RangeAffine", FirstOperator="Minus", FirstValue=(1, 2, 3)),

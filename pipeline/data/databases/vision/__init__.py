@@ -1,0 +1,1 @@
+"""Images with boxes or masks, as labelling tools save them."""

@@ -1,0 +1,1 @@
+"""The Targets of detectors and segmenters."""
