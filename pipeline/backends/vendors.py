@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -19,6 +19,9 @@ from pipeline.recipe.sections.registry import section
 from pipeline.runtime.base import Runner, Tensors
 from pipeline.runtime.session import CPU, ExecutionProvider
 from pipeline.support.errors import ModelError, SectionError
+
+if TYPE_CHECKING:
+    import onnx
 
 Layout: TypeAlias = Literal["Source", "ChannelsLast"]
 
@@ -41,12 +44,14 @@ class HandOff(Exporter):
     def check(
         self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
     ) -> list[SectionError]:
+        from pipeline.quant.preflight import prepared_for
+
         errors = self._check_profile(quantization.profile)
         if Profile.INT16_ACTIVATIONS in self.REFUSES and any(o.precision is Precision.INT16 for o in overrides):
             message = f"{self.TYPE} has no 16-bit activations, and an override asks for them"
             errors.append(SectionError("Type", message, fix="set that section's Precision to Float or Int8"))
-        nodes = network.model.graph.node
-        if nested := sorted({node.op_type for node in nodes if any(each.HasField("g") for each in node.attribute)}):
+        # An If on sizes that the model fixes is gone once it is prepared.
+        if nested := _control_flow(network.model) and _control_flow(prepared_for(network, self.backend())):
             message = f"{self.TYPE} cannot quantize inside {' or '.join(nested)}"
             errors.append(SectionError("Type", message, fix="use a model without control flow, or Type=ONNX"))
         return errors
@@ -59,6 +64,10 @@ class HandOff(Exporter):
         kept = [each for each in profile if each not in (*self.REFUSES, *self.NEEDS, Profile.PORTABLE)]
         fix = f"set Profile={' '.join([*self.NEEDS, *kept]) or Profile.PORTABLE} in [quantization]"
         return [SectionError("Type", f"{self.TYPE} {' and '.join(faults)}", fix=fix)]
+
+
+def _control_flow(model: "onnx.ModelProto") -> list[str]:
+    return sorted({node.op_type for node in model.graph.node if any(each.HasField("g") for each in node.attribute)})
 
 
 @section("SNPE")

@@ -129,7 +129,8 @@ def _streaming_keys(inputs: Mapping[str, Spec], outputs: Mapping[str, Spec], rat
 
 
 def _target(labels: Sequence[str], outputs: Mapping[str, Spec]) -> list[str]:
-    name, spec = next(iter(outputs.items()))
+    # scikit-learn lists its label before its probabilities.
+    name, spec = min(outputs.items(), key=lambda each: np.dtype(each[1].dtype).kind != "f")
     if not any(labels):
         return [comment("The data has no labels, so the export is compared with the float model only.")]
     sizes = [size for size in spec.shape[1:] if size != 1]
