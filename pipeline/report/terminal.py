@@ -23,6 +23,7 @@ _FACTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "flash_bytes": ("flash", format_bytes),
     "macs": ("MACs", "{:,}".format),
     "instructions": ("instructions", "{:,}".format),
+    "instructions_a_second": ("instructions a second", "{:,}".format),
     "casts": ("casts", str),
 }
 

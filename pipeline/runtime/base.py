@@ -8,6 +8,8 @@ from pipeline.recipe.spec import Array
 
 Tensors: TypeAlias = dict[str, Array]
 """One sample's inputs or outputs by name, in the model's own shapes, with a batch axis of 1 where it has one."""
+AudioChain: TypeAlias = Callable[[Array, int, Tensors], Tensors | None]
+"""From mono samples in -1..1, their rate and the float results, to the same results; None if it lacks one."""
 
 
 class NodeTime(NamedTuple):
@@ -39,6 +41,10 @@ class Runner:
 
     def front_end(self) -> Callable[[Array, int], Tensors] | None:
         """An export's own way from mono samples in -1..1 and their rate to its inputs, an inference a row."""
+        return None
+
+    def audio_chain(self) -> AudioChain | None:
+        """An export's own steps and networks together, where it has them."""
         return None
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pipeline.backends.base import Context
 from pipeline.backends.c import footprint, syntax
 from pipeline.backends.c.arena import Arena, plan_arena
+from pipeline.backends.c.chain import Network, as_front_end, export_chain
 from pipeline.backends.c.frontend import ExportedFrontEnd, export_front_end
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.ports import state_bytes, to_stored
@@ -25,6 +26,7 @@ from pipeline.backends.c.source import port_names, write_steps
 from pipeline.backends.c.vectors import INITIAL_STATE, initial_state_bytes, make_vectors
 from pipeline.qgraph.plan import Plan
 from pipeline.recipe.spec import Spec, format_shape
+from pipeline.support.errors import ModelError
 
 FOOTPRINT = "footprint.json"
 FOOTPRINT_VERSION = 1
@@ -45,11 +47,11 @@ class Design:
 def design(section: CSettings, plan: Plan, context: Context) -> Design:
     """The fastest design within MaxRam; where none is, the smallest."""
     program = lower(plan, section.rescaling)
-    front_end = _front_end(program, context, section)
     designs = []
     for band_bytes in _BAND_BYTES:
         schedule = schedule_program(program, band_bytes)
         arena = plan_arena(schedule.calls, [view.buffer for view in schedule.state])
+        front_end = _front_end(program, context, section, arena)
         sizes = footprint.measure(
             schedule, arena, front_end, section.rescaling, arena.state_bytes * bool(context.initial_state)
         )
@@ -59,27 +61,31 @@ def design(section: CSettings, plan: Plan, context: Context) -> Design:
     return min(designs, key=lambda each: each.sizes["ram_bytes"])
 
 
-def _front_end(program: Program, context: Context, section: CSettings) -> ExportedFrontEnd:
-    if len(program.inputs) != 1 or context.chain:
+def _front_end(program: Program, context: Context, section: CSettings, arena: Arena) -> ExportedFrontEnd:
+    if chain := context.chain:
+        if not (steps := as_front_end(context.front_end, chain)):
+            network = Network(chain.stages[0], program, section.stem, f"{section.stem}.h", arena.bytes)
+            return export_chain(context.front_end, chain, [network], section.stem)
+        context = replace(context, front_end=steps)
+    if len(program.inputs) != 1:
         return ExportedFrontEnd(())
     [tensor] = program.inputs.values()
     model_input = Spec(tensor.shape)
     if program.state and context.front_end is None:
         cut = "cut from the stored tensors as the ONNX cell's FrameLength, Hop, Context or StackedFrames say"
         return ExportedFrontEnd((f"The caller supplies one frame of a recording at a time, {model_input}, {cut}.",))
-    return export_front_end(
+    exported = export_front_end(
         context.front_end, model_input, section.stem, encoding=tensor.encoding, fixed_point=section.wants_fixed_point
     )
+    sounds = next(iter(program.outputs.values())).size == exported.samples_a_step
+    return exported if sounds else replace(exported, samples_a_step=0)
 
 
-def write_folder(section: CSettings, plan: Plan, context: Context, folder: Path) -> None:
+def write_folder(section: CSettings, plan: Plan, context: Context, folder: Path) -> Design:
     chosen = design(section, plan, context)
     texts = _copied_files(chosen) | dict(chosen.front_end.files)
     texts |= _rendered_files(section, chosen, context, texts)
-    texts[FOOTPRINT] = json.dumps({"version": FOOTPRINT_VERSION, **chosen.sizes}, indent=1) + "\n"
-    for name, text in texts.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(text.encode())
+    write_texts(folder, texts | {FOOTPRINT: footprint_text(chosen.sizes)})
     (folder / "test").mkdir()
     for name, content in zip(
         ("input.f32", "expected.f32"), make_vectors(chosen.program, context.initial_state), strict=True
@@ -87,6 +93,24 @@ def write_folder(section: CSettings, plan: Plan, context: Context, folder: Path)
         (folder / "test" / name).write_bytes(content)
     if context.initial_state:
         (folder / INITIAL_STATE).write_bytes(initial_state_bytes(chosen.program, context.initial_state))
+    return chosen
+
+
+def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(text.encode())
+
+
+def footprint_text(sizes: Mapping[str, Any]) -> str:
+    return json.dumps({"version": FOOTPRINT_VERSION, **sizes}, indent=1) + "\n"
+
+
+def read_footprint(folder: Path) -> dict[str, Any]:
+    sizes: dict[str, Any] = json.loads((folder / FOOTPRINT).read_text("utf-8"))
+    if (version := sizes.pop("version", None)) != FOOTPRINT_VERSION:
+        raise ModelError(f"{folder / FOOTPRINT} has the unknown version {version}", fix="export the run again")
+    return sizes
 
 
 def _copied_files(chosen: Design) -> dict[str, str]:
@@ -96,7 +120,8 @@ def _copied_files(chosen: Design) -> dict[str, str]:
     return {path.name: path.read_text("utf-8") for path in (*kernels, *(package / "host").iterdir())}
 
 
-def _rendered_files(section: CSettings, chosen: Design, context: Context, others: Iterable[str]) -> dict[str, str]:
+def render(names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, str]:
+    """`names` gives each template's file."""
     environment = Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
@@ -107,12 +132,17 @@ def _rendered_files(section: CSettings, chosen: Design, context: Context, others
     environment.filters |= {"shape": format_shape} | {
         function.__name__: function for function in (syntax.comment, syntax.string, syntax.number, syntax.c_type)
     }
+    return {name: environment.get_template(f"{template}.j2").render(values) for template, name in names.items()}
+
+
+def _rendered_files(section: CSettings, chosen: Design, context: Context, others: Iterable[str]) -> dict[str, str]:
     prefix, values = section.stem, _template_values(section, chosen, context)
     names = {"network.h": f"{prefix}.h", "network.c": f"{prefix}_network.c"}
     names |= {name: name for name in ("q_config.h", "model_run_ports.h", "Makefile", "README.md")}
     names |= {"CMakeLists.txt": "CMakeLists.txt", "module.yml": "zephyr/module.yml"}
+    names |= {"model_run_chain.h": "model_run_chain.h"} if chosen.front_end.chain else {}
     values["sources"] = sorted(n for n in (*others, *names.values()) if n.endswith(".c") and n != "model_run.c")
-    return {name: environment.get_template(f"{template}.j2").render(values) for template, name in names.items()}
+    return render(names, values)
 
 
 def _initial(state: State, view: View, context: Context, name: str) -> str:
@@ -146,6 +176,8 @@ def _template_values(section: CSettings, chosen: Design, context: Context) -> di
         "steps": steps,
         "sizes": chosen.sizes,
         "front_end": chosen.front_end,
+        "chain": chosen.front_end.chain,
+        "placed": [f"{section.stem.upper()}_{what}_SECTION" for what in ("WEIGHTS", "ARENA")],
         "flags": " ".join(COMPILER_FLAGS),
         "functions": [function for name in used for function in footprint.KERNELS[name].functions],
         "float_rescaling": section.rescaling is Rescaling.FLOATING_POINT,

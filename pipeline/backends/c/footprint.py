@@ -95,8 +95,8 @@ def measure(
     ram = {
         "arena": arena.tensor_bytes,
         "scratch": arena.bytes - arena.tensor_bytes,
-        "input": ports[Kind.INPUT],
-        "output": ports[Kind.OUTPUT],
+        "input": 0 if front_end.chain else ports[Kind.INPUT],  # A chain holds them itself.
+        "output": 0 if front_end.chain else ports[Kind.OUTPUT],
         "front_end": front_end.ram_bytes,
         "stack": max(_ENTRY_STACK_BYTES + max(map(_stack_bytes, calls)), front_end.stack_bytes),
     }
@@ -125,6 +125,7 @@ def measure(
             "stream_bytes": front_end.stream_ram_bytes,
             "stack_bytes": front_end.stack_bytes,
         },
+        **({"chain": front_end.chain} if front_end.chain else {}),
         "float_steps": list(dict.fromkeys(call.name for call in calls if call.kernel in _FLOAT_KERNELS)),
         "steps": [
             {

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from pipeline.backends.base import Assessment, Context
+from pipeline.backends.base import Assessment, Context, Exporter
 from pipeline.backends.c.settings import CSettings
+from pipeline.model.chain.links import Stage
 from pipeline.model.network import Network
 from pipeline.qgraph.backend import Backend
 from pipeline.qgraph.plan import Plan
@@ -26,6 +27,11 @@ class CExport(CSettings):
         from pipeline.backends.c.lower import BACKEND
 
         return BACKEND
+
+    def for_stages(self, stages: tuple[Stage, ...]) -> Exporter:
+        from pipeline.backends.c.stages import c_stages
+
+        return c_stages(self, stages)
 
     def check(
         self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context

@@ -76,7 +76,7 @@ def _run_beside_float(
         expected, actual = model.outputs(samples.content_of(batch), feeds), {}
         for name, runner in runners.items():
             blamed = f"export {name}"
-            actual[name] = run_as_shipped(model.stream, runner, feeds, map(samples.audio, batch))
+            actual[name] = run_as_shipped(model.stream, runner, feeds, map(samples.audio, batch), expected)
     except ModelError as error:
         which = samples.name(batch.start) + (f" or one of the next {len(batch) - 1}" if len(batch) > 1 else "")
         raise ModelError(f"{blamed} fails on {which}: {error}") from error

@@ -16,6 +16,7 @@ In fixed point there is then only the twin.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pipeline.backends.base import FrontEnd
 from pipeline.backends.c.frontend import wording
@@ -44,6 +45,11 @@ class ExportedFrontEnd:
     quantizes: bool = False
     """Whether it has the functions whose names end in `_quantized`."""
     fixed_point: bool = False
+    samples_a_step: int = 0
+    """For a model that is run along the samples themselves, the new ones in each input."""
+    sample_scale: float = 1.0
+    chain: Mapping[str, Any] | None = None
+    """Where the files are a whole chain's, JSON values that describe it."""
     exported: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     whole_clip: tuple[str, ...] = ()
@@ -109,6 +115,8 @@ def export_front_end(
         framed=front_end.framing is not None,
         quantizes=encoding is not None,
         fixed_point=lowered.program.FIXED_POINT,
+        samples_a_step=_samples_a_step(lowered.program),
+        sample_scale=front_end.sample_scale,
         exported=tuple(stage.section for stage in lowered.exported),
         left_out=tuple(stage.section for stage in lowered.left_out),
         whole_clip=tuple(lowered.program.whole_clip),
@@ -118,6 +126,13 @@ def export_front_end(
         stack_bytes=rendering.stack_bytes,
         table_bytes=lowered.program.table_bytes,
         code_bytes=rendering.code_bytes,
+    )
+
+
+def _samples_a_step(program: Program) -> int:
+    cut = program.cut
+    return (
+        cut.hop if cut and cut.hop > 1 and program.batch > 1 and program.stretch == 1 and not program.resamples else 0
     )
 
 

@@ -71,6 +71,7 @@ def render(template: str, values: Mapping[str, object]) -> str:
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
+    templates.filters["comment"] = comment_text
     return templates.get_template(f"{template}.j2").render(values)
 
 
@@ -171,7 +172,7 @@ class Rendering:
 
     def files(self, name: str, summary: Sequence[str], clip_samples: int | None) -> dict[str, str]:
         program, framing = self._program, self._program.framing
-        layout = braces(framing.length, framing.hop, framing.offset, _reach(framing), border_name(framing.border))
+        layout = braces(framing.length, framing.hop, framing.offset, reach_of(framing), border_name(framing.border))
         clip_rule = "of any length" if program.fixes_length else f"of {clip_samples} samples at {program.rate} Hz"
         values = {
             "name": name,
@@ -202,7 +203,7 @@ def _forms(program: Program, encoding: Encoding | None) -> list[Form]:
     return [Form("", "float", "store_reals"), *integers]
 
 
-def _reach(framing: Framing) -> int:
+def reach_of(framing: Framing) -> int:
     """What makes `(samples + reach) // hop` the number of frames."""
     if framing.causal:
         return framing.hop - 1 - framing.offset

@@ -34,7 +34,7 @@ def _cutting(front_end: FrontEnd) -> list[str]:
 def _making(front_end: FrontEnd, model_input: Spec) -> list[str]:
     stages = stages_of(front_end)
     last = stages[-1].after if stages else front_end.source
-    lines = [_start(front_end), *map(_step, stages)]
+    lines = [_start(front_end), *map(step_line, stages)]
     if is_integer(last.dtype) and not is_integer(model_input.dtype):
         lines.append(f"- Convert to float as [sp] does: by default, divide by {full_scale(last.dtype):.0f}.")
     if last.layout and last.shape[2] != 1:
@@ -46,11 +46,11 @@ def supplied_waveform(front_end: FrontEnd, lowered: Lowered, source: Spec) -> li
     if not lowered.left_out:
         return ["The caller supplies mono audio; average the channels of any other."]
     opening = f"The caller supplies a waveform of {_spec(source)}, because {lowered.reason}. It is made like this:"
-    return [opening, _start(front_end), *map(_step, lowered.left_out)]
+    return [opening, _start(front_end), *map(step_line, lowered.left_out)]
 
 
 def exported_steps(front_end: FrontEnd, lowered: Lowered, model_input: Spec, notices: Sequence[str]) -> list[str]:
-    steps = [*map(_step, lowered.exported), *_cutting(front_end)]
+    steps = [*map(step_line, lowered.exported), *_cutting(front_end)]
     opening = f"This code turns it into the model's input, {_spec(model_input)}{':' if steps else '.'}"
     return ["", opening, *steps, *(line for each in notices for line in ("", f"Note: {each}."))]
 
@@ -93,7 +93,7 @@ def _start(front_end: FrontEnd) -> str:
     return f"- Start from the stimulus, {_spec(source)}{axes}{values}."
 
 
-def _step(stage: Stage) -> str:
+def step_line(stage: Stage) -> str:
     kind: type = type(stage.step)
     values = ((key, getattr(stage.step, key.field)) for key in keys_of(kind))
     settings = [f"{key.name}={_value(value)}" for key, value in values if value != key.info.default]

@@ -5,24 +5,7 @@
 typedef int model_run_is_left_out; /* C forbids an empty file. */
 #else
 
-#if defined(__unix__) || defined(__APPLE__)
-#ifndef _POSIX_C_SOURCE
-#define _POSIX_C_SOURCE 200809L
-#endif
-#define HAS_POSIX 1
-#endif
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
-#ifdef HAS_POSIX
-#include <sys/stat.h>
-#endif
-#ifdef _WIN32
-#include <fcntl.h>
-#include <io.h>
-#endif
-
+#include "model_run_base.h"
 #include "q_kernels.h"
 
 /* An input or output. Files hold floats, which are converted here for a model that takes or gives integers. */
@@ -34,15 +17,7 @@ typedef struct {
 
 #include "model_run_ports.h"
 
-enum { DONE, MISMATCH, WRONG_USE };
-
 static Q_ALIGNED uint8_t arena[RUN_ARENA_SIZE];
-
-static int refuse(const char *subject, const char *problem)
-{
-    fprintf(stderr, "model_run: %s: %s\n", subject, problem);
-    return WRONG_USE;
-}
 
 static void set_value(const port *p, int32_t index, float value)
 {
@@ -100,16 +75,6 @@ static long count_differences(FILE *file)
         }
     }
     return differences;
-}
-
-static int is_same_file(const char *first, const char *second)
-{
-#ifdef HAS_POSIX
-    struct stat a, b;
-    return !stat(first, &a) && !stat(second, &b) && S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-#else
-    return !strcmp(first, second);
-#endif
 }
 
 /* Runs every sample of one file, carrying any state, and writes or checks the other file. */
@@ -208,10 +173,14 @@ static int serve(void)
     return DONE;
 }
 
-#ifdef FEATURES
+#if defined(CHAIN) || defined(FEATURES)
 #include "model_run_wav.h"
 #include "model_run_serve.h"
+#endif
 
+#if defined(CHAIN)
+#include "model_run_chain.h"
+#elif defined(FEATURES)
 static void add_features(void *unused, const float *features)
 {
     (void)unused;
@@ -259,6 +228,29 @@ static int classify(const char *path)
 }
 #endif
 
+#if defined(FEATURES) && defined(SOUND_RATE)
+static void add_sound(void *unused, const float *features)
+{
+    int32_t i;
+    (void)unused;
+    for (i = 0; i < ports[0].count; ++i) set_value(&ports[0], i, features[i]);
+    INFER(arena);
+    for (i = 0; i < ports[RUN_INPUTS].count; ++i) {
+        const float sample = get_value(&ports[RUN_INPUTS], i) / FEATURES_SCALE;
+        add_to_answer(&sample, 1);
+    }
+}
+
+static const char *hear_sound(const clip *audio)
+{
+    const int status = FEATURES(audio->samples, audio->count, audio->rate, add_sound);
+    if (answer.count > audio->count) answer.count = audio->count;
+    return status ? FEATURES_MESSAGE(status) : NULL;
+}
+#endif
+
+#include "model_run_sound.h"
+
 int main(int argc, char **argv)
 {
     int i, status = DONE;
@@ -267,7 +259,10 @@ int main(int argc, char **argv)
     if (argc == 4 && !strcmp(argv[1], "--check")) return run_tensors(argv[2], argv[3], 1);
     if (argc == 2 && !strcmp(argv[1], "--bench")) return bench();
     if (argc == 2 && !strcmp(argv[1], "--serve")) return serve();
-#ifdef FEATURES
+    if (argc == 4 && !strcmp(argv[1], "--wav")) return run_wav(argv[2], argv[3]);
+#if defined(CHAIN)
+    if (argc == 2 && !strcmp(argv[1], "--serve-audio")) return serve_audio("chain", hear_chain);
+#elif defined(FEATURES)
     if (argc == 2 && !strcmp(argv[1], "--serve-audio")) return serve_audio("features", hear_features);
 #else
     if (argc == 2 && !strcmp(argv[1], "--serve-audio")) return puts("nothing") < 0;
@@ -275,6 +270,7 @@ int main(int argc, char **argv)
     if (argc < 2 || !strncmp(argv[1], "--", 2) || !strcmp(argv[1], "-h")) {
         const int asked = argc == 2 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"));
         fputs("usage: model_run FILE.wav...                  each file's label, and its largest output's index\n"
+              "       model_run --wav IN.wav OUT.wav         audio to audio, aligned with its input\n"
               "       model_run --tensors IN.f32 OUT.f32     float32 inputs to outputs, without the front end\n"
               "       model_run --check IN.f32 EXPECTED.f32  the same, compared with known outputs\n"
               "       model_run --bench                      the network's microseconds per inference\n",

@@ -14,7 +14,7 @@ static void add_to_answer(const float *values, size_t count)
         if (grown) answer.values = grown;
         answer.failed = !grown;
     }
-    if (answer.failed) return;
+    if (answer.failed || !count) return;
     memcpy(answer.values + answer.count, values, count * sizeof *values);
     answer.count += count;
 }

@@ -22,11 +22,12 @@ static uint32_t little_endian(const uint8_t *bytes, uint32_t count)
 static float decode(const uint8_t *bytes, const wav_format *format)
 {
     double wide;
+    float single;
     if (format->code == WAV_PCM && format->bytes == 1) return (float)(*bytes - 128) / 128.0f;
     if (format->code == WAV_PCM) {
         return (float)(int32_t)(little_endian(bytes, format->bytes) << (32 - 8 * format->bytes)) / 2147483648.0f;
     }
-    if (format->bytes == 4) return q_read_float(bytes, 0);
+    if (format->bytes == 4) return *(float *)memcpy(&single, bytes, 4);
     memcpy(&wide, bytes, 8);
     return (float)wide;
 }
@@ -82,7 +83,7 @@ static const char *read_chunks(FILE *file, clip *audio)
             if (!is_readable(&format)) return "its samples are neither PCM nor float";
             return read_frames(file, &format, size, audio);
         }
-        if (!memcmp(head, "fmt ", 4) && (taken = fread(body, 1, Q_MIN(size, sizeof body), file)) >= 16) {
+        if (!memcmp(head, "fmt ", 4) && (taken = fread(body, 1, size < sizeof body ? size : sizeof body, file)) >= 16) {
             format.code = little_endian(body, 2);
             if (format.code == WAV_EXTENSIBLE && taken == sizeof body) format.code = little_endian(body + 24, 2);
             format.channels = little_endian(body + 2, 2);

@@ -1,16 +1,17 @@
 """Holds a written folder against its limits, and its binary against the NumPy reference."""
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pipeline.backends.base import Assessment
+from pipeline.backends.c.chain.cost import with_measured_chain
 from pipeline.backends.c.device.assess import assess_on_core
-from pipeline.backends.c.folder import FOOTPRINT, FOOTPRINT_VERSION
+from pipeline.backends.c.folder import read_footprint
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.native.runner import Binary
 from pipeline.backends.c.ports import float_bytes, reference_outputs
@@ -19,7 +20,6 @@ from pipeline.backends.c.settings import CSettings
 from pipeline.backends.c.vectors import INITIAL_STATE
 from pipeline.qgraph.plan import Plan
 from pipeline.runtime.base import Runner, Tensors
-from pipeline.support.errors import ModelError
 
 _REFERENCE_MACS = 10**10
 _MOST_SAMPLES = 2000
@@ -33,11 +33,10 @@ _UNVERIFIED = (
 def assess_folder(
     section: CSettings, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]
 ) -> Assessment:
-    sizes = json.loads((folder / FOOTPRINT).read_text("utf-8"))
-    if (version := sizes.pop("version", None)) != FOOTPRINT_VERSION:
-        raise ModelError(f"{folder / FOOTPRINT} has the unknown version {version}", fix="export the run again")
+    sizes = read_footprint(folder)
     on_core = assess_on_core(section, folder, sizes)
-    failures, checked = [*_missed_limits(section, plan, on_core.facts), *on_core.failures], 0
+    on_core = replace(on_core, facts=with_measured_chain(section, folder, on_core.facts))
+    failures, checked = [*missed_limits(section, plan, on_core.facts), *on_core.failures], 0
     if runner is not None:
         program = runner.program if isinstance(runner, Binary) else lower(plan, section.rescaling)
         checked, mismatch = _compare(program, runner, samples, sizes["macs"])
@@ -92,7 +91,7 @@ def _compare(program: Program, runner: Runner, samples: Sequence[Tensors], macs:
     return count, ""
 
 
-def _missed_limits(section: CSettings, plan: Plan, sizes: Mapping[str, Any]) -> list[str]:
+def missed_limits(section: CSettings, plan: Plan, sizes: Mapping[str, Any]) -> list[str]:
     failures = []
     if section.ram_limit is not None and sizes["ram_bytes"] > section.ram_limit:
         tensors = [(block["name"], block["bytes"]) for block in sizes["arena"] if block["kind"] != "scratch"]
@@ -107,7 +106,7 @@ def _missed_limits(section: CSettings, plan: Plan, sizes: Mapping[str, Any]) -> 
 
 def _integer_io_hint(sizes: Mapping[str, Any], limit: int) -> str:
     """Nothing unless the float input alone explains the miss."""
-    saving = sizes["ram"]["input"] * 3 // 4
+    saving = sizes["ram"].get("input", 0) * 3 // 4
     if sizes["ram_bytes"] - saving > limit:
         return ""
     return f". With [quantization] Profile=IntegerIO, the input would arrive quantized and take {saving:,} bytes less"

@@ -1,11 +1,19 @@
 """Gives audio to the built export: `model_run --serve-audio` in a child process."""
 
+import math
 import struct
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pipeline.backends.c.native.compiler import find_compiler
+from pipeline.model.chain.running import SideBySide
 from pipeline.recipe.spec import Array
+from pipeline.runtime.base import AudioChain, Runner, Tensors
 from pipeline.runtime.piped import PipedRunner
 from pipeline.support.errors import ModelError
 
@@ -27,3 +35,44 @@ class AudioPipe(PipedRunner):
         if refused:
             raise ModelError(f"its C code refuses the audio: {answer.decode()}")
         return np.frombuffer(answer, np.float32)
+
+    def through_chain(self, chain: Mapping[str, Any], samples: Array, rate: int, like: Tensors) -> Tensors | None:
+        """What `like` holds, from the C chain that footprint.json describes. None if that does not give all of it."""
+        if not chain["reads_audio"] or (rate and chain["sample_rate"] not in (0, rate)):
+            return None
+        if length := chain["clip_samples"]:
+            samples = np.pad(samples[:length], (0, max(length - len(samples), 0)))
+        answer = self.hear(samples, rate)
+        records, sound = np.split(answer, [len(answer) - len(samples) * chain["output_block"] // chain["block"]])
+        given, start = {chain["sound"]: sound * np.float32(chain["sample_scale"])}, 0
+        sizes = [math.prod(each["shape"]) for each in chain["results"]]
+        for each, size in zip(chain["results"], sizes, strict=True):
+            given[each["name"]] = records.reshape(-1, sum(sizes))[each["lag"] :, start : start + size].ravel()
+            start += size
+        if any(name not in given or given[name].size < values.size for name, values in like.items()):
+            return None
+        return {name: given[name][: values.size].reshape(values.shape) for name, values in like.items()}
+
+
+class _Chained(SideBySide):
+    def __init__(self, stages: SideBySide, chain: Mapping[str, Any], audio: AudioPipe) -> None:
+        super().__init__(stages.stages, stages.runners)
+        self._chain, self._audio = chain, audio
+
+    def audio_chain(self) -> AudioChain | None:
+        return partial(self._audio.through_chain, self._chain)
+
+    def close(self) -> None:
+        super().close()
+        self._audio.close()
+
+
+def load_chain(
+    stages: SideBySide, chain: Mapping[str, Any], folder: Path, sources: Sequence[Path], scratch: Path
+) -> Runner:
+    """Builds the chain above `stages`, which are built already."""
+    own = Path(tempfile.mkdtemp(prefix="c-", dir=scratch)).resolve()
+    if (compiler := find_compiler(own)) is None:
+        return stages
+    compiler.build(folder, own / "model_run", [str(path.resolve()) for path in sources if path.parent != folder])
+    return _Chained(stages, chain, AudioPipe([str(own / "model_run")]))

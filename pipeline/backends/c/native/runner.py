@@ -1,12 +1,15 @@
 """Runs the built export: `model_run --serve` in a child process, fed through pipes."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pipeline.backends.c.arena import plan_arena
+from pipeline.backends.c.folder import read_footprint
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.native.audio import AudioPipe
 from pipeline.backends.c.native.compiler import find_compiler
@@ -17,7 +20,7 @@ from pipeline.backends.c.schedule.views import Buffer, View
 from pipeline.backends.c.settings import CSettings
 from pipeline.qgraph.plan import Plan
 from pipeline.recipe.spec import Array
-from pipeline.runtime.base import Tensors
+from pipeline.runtime.base import AudioChain, Tensors
 from pipeline.runtime.piped import PipedRunner
 
 
@@ -29,6 +32,7 @@ def load_binary(section: CSettings, plan: Plan, folder: Path, scratch: Path, pro
         return None
     binary = Binary(lower(plan, section.rescaling), [str(own.resolve() / "model_run")], probes)
     compiler.build(folder, own / "model_run", ["-DQ_TRACE"] if binary.probes else [])
+    binary.chain = read_footprint(folder).get("chain")
     binary.runtime = f"C, {binary.greeting()}, {compiler.version()}"
     return binary
 
@@ -42,6 +46,7 @@ class Binary(PipedRunner):
     def __init__(self, program: Program, command: Sequence[str], probes: Sequence[str] = ()) -> None:
         super().__init__("the C export", [*command, "--serve"])
         self.program, self.audio = program, AudioPipe(command)
+        self.chain: Mapping[str, Any] | None = None
         schedule = schedule_program(program)
         arena = plan_arena(schedule.calls, [view.buffer for view in schedule.state])
         self._views, self._state_bytes = schedule.views, arena.state_bytes
@@ -68,6 +73,9 @@ class Binary(PipedRunner):
 
     def front_end(self) -> Callable[[Array, int], Tensors] | None:
         return self._features if self.audio.greeting() == "features" else None
+
+    def audio_chain(self) -> AudioChain | None:
+        return partial(self.audio.through_chain, self.chain) if self.chain else None
 
     def close(self) -> None:
         super().close()
