@@ -9,6 +9,7 @@ from typing import Any, NoReturn, overload
 
 from pipeline.checks.faults import Faults, silenced
 from pipeline.checks.strides import stride_problem
+from pipeline.checks.timing import timed
 from pipeline.data.collect import collect
 from pipeline.data.provider.section import declare
 from pipeline.data.stimuli import Item, Stimuli, build_stimuli
@@ -16,7 +17,6 @@ from pipeline.model.cells.compose import Composition, compose
 from pipeline.model.cells.piece import Port
 from pipeline.model.cells.provided import SIZE_KEYS, Provided
 from pipeline.model.cells.sections import OnnxCell
-from pipeline.model.cells.stages import timing
 from pipeline.model.cells.wiring import UnknownError, Wiring
 from pipeline.model.parts import Part
 from pipeline.recipe.graph import Graph, Node
@@ -24,7 +24,7 @@ from pipeline.recipe.sections.names import target_subject
 from pipeline.recipe.sections.registry import Role
 from pipeline.recipe.spec import Spec, Step
 from pipeline.support.errors import Problem, QuantiniError, RecipeError, SectionError
-from pipeline.targets.base import Bound, Site
+from pipeline.targets.base import MODEL_INPUT, Bound, Site
 
 _COMPUTED_FROM_DATA = {Role.PROVIDER: ("_EpochSize",), Role.STATISTICS: ("_GlobalValue", "_MeanData", "_StdDevData")}
 
@@ -145,7 +145,10 @@ def _bind(node: Node[Any], wiring: Wiring, data: Data, faults: Faults) -> tuple[
     names = {"": target_subject(node.name), **(target.other_tensors() if target else {})}
     for key, name in names.items():
         try:
-            port = faults.attempt(partial(_port_of, name, key, node, wiring), node)
+            if key and name == MODEL_INPUT:
+                port = faults.attempt(partial(_input_behind, ports[""], key, wiring), node) if ports else None
+            else:
+                port = faults.attempt(partial(_port_of, name, key, node, wiring), node)
         except UnknownError:
             return None
         if port and (spec := faults.attempt(partial(wiring.spec, port))):
@@ -161,11 +164,10 @@ def _bind(node: Node[Any], wiring: Wiring, data: Data, faults: Faults) -> tuple[
 
 def _site(section: str, port: Port, spec: Spec, wiring: Wiring, data: Data) -> Site:
     stimuli = data.stimuli
-    framing, rate, period = timing(wiring, port)
     piece = wiring.pieces.get(port.cell)
     parts = piece.sizes.anatomy.parts(port.tensor, spec.shape) if piece else (Part(""),)
     items = _UsedItems(stimuli) if stimuli else ()
-    site = Site(section, port.tensor, spec, data.labels or (), rate, framing, items, parts, frame_seconds=period)
+    site = timed(Site(section, port.tensor, spec, data.labels or (), items=items, parts=parts), port, wiring, stimuli)
     return replace(site, placement=stimuli.placement) if stimuli else site
 
 
@@ -173,6 +175,14 @@ def _renamed(site: Site, ports: Mapping[str, Port], names: Mapping[Port, str]) -
     """With the tensors' names in the composed network."""
     others = {key: replace(each, tensor=names[ports[key]]) for key, each in site.others.items()}
     return replace(site, tensor=names[ports[""]], others=others)
+
+
+def _input_behind(port: Port, key: str, wiring: Wiring) -> Port:
+    head = None if port.cell in wiring.operations else wiring.head(port.cell)
+    inputs = list(head.stream.data_inputs) if head else []
+    if not head or len(inputs) != 1:
+        raise SectionError(key, f"no one input lies behind {port.tensor}", fix=f"set {key} to a tensor or a step")
+    return Port(head.name, inputs[0])
 
 
 def _port_of(subject: str, key: str, node: Node[Any], wiring: Wiring) -> Port:

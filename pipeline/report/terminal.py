@@ -75,6 +75,12 @@ def _target_rows(result: RunResult) -> Iterator[_Row]:
                 values = [figure.float_value, *(each[key].export_value if key in each else None for each in columns)]
                 cells = ["" if value is None else f"{figure.format(value)} {figure.unit}" for value in values]
                 yield _Row(section, figure.label, cells)
+            if figure.unit == "/h":  # Rare events: none in a minute says little about an hour.
+                ends = [
+                    figure.float_interval,
+                    *(each[key].export_interval if key in each else None for each in columns),
+                ]
+                yield _Row(section, "  95% interval", [f"{e[0]:,.1f} to {e[1]:,.1f} /h" if e else "" for e in ends])
 
 
 def _float_only_rows(result: RunResult) -> Iterator[_Row]:

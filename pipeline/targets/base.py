@@ -19,6 +19,9 @@ from pipeline.targets.metric import Metric
 
 Json: TypeAlias = dict[str, Any]
 
+MODEL_INPUT = ""
+"""In `other_tensors`, what the model of the section's own tensor is fed."""
+
 
 class Item(Protocol):
     """The sample or recording that is being scored."""
@@ -65,6 +68,10 @@ class Site:
     parts: tuple[Part, ...] = (Part(""),)
     frame_seconds: float | None = None
     """The time from one frame's tensor to the next, where the recipe shows it."""
+    seconds: float | None = None
+    """The length of the waveform behind the tensor, where all have the same."""
+    follows_files: bool = False
+    """Whether the samples are audio files, and nothing on the way here crops or pads them."""
     others: Mapping[str, "Site"] = field(default_factory=dict)
     """The further tensors that the Target reads, by the key that names each."""
     placement: Callable[[Any], Placement | None] = _nowhere

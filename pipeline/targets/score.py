@@ -27,7 +27,7 @@ class Pooling(StrEnum):
     MAX = "Max"
 
 
-_POOL: dict[Pooling, Callable[[Array], Array]] = {
+POOL: dict[Pooling, Callable[[Array], Array]] = {
     Pooling.LAST: lambda frames: frames[-1],
     Pooling.MEAN: lambda frames: frames.mean(axis=0),
     Pooling.MAX: lambda frames: frames.max(axis=0),
@@ -88,7 +88,7 @@ class Score(Target):
 
     def accumulator(self, site: Site) -> Accumulator:
         def scores(tensor: Array) -> Array:
-            sample = (_POOL[self.pooling](tensor) if site.framing else tensor).astype(np.float64)
+            sample = (POOL[self.pooling](tensor) if site.framing else tensor).astype(np.float64)
             if sample.size in sample.shape or sample.ndim < 2:
                 return sample.reshape(-1, 1)
             return np.moveaxis(sample, axis, 0).reshape(sample.shape[axis], -1)

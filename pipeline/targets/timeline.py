@@ -1,7 +1,7 @@
 """What detector and keyword Targets share: one score for each frame, and the truth about when things happen."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -22,20 +22,57 @@ _MOST_SCORES_A_FRAME = 1024
 
 
 @keys
-class Timeline(Target):
+class Clocked(Target):
+    """Decisions frame by frame, held to annotated events."""
+
     threshold: Annotated[float, Field(allow_inf_nan=False)] = 0.5
     """A score above this is a detection."""
-    index: NonNegativeInt | None = None
-    """Which entry of the tensor's last axis is the score, where there are several."""
     annotations: Path | None = None
     """A folder with a file for each recording, of the same stem and the extension txt, csv, tsv or lab. Each line
     is `start end [label]` in seconds; an empty file means that nothing happens. Or one table for all, with
     DCASE's columns `filename onset offset event_label`."""
+    frame_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The time from one score to the next. Unset: for a streaming model, what its Hop and the steps before it give."""
+
+    def period(self, site: Site) -> float | None:
+        if self.frame_seconds or not (site.framing and site.sample_rate) or site.framing.stacked:
+            return self.frame_seconds or site.frame_seconds
+        return site.framing.hop / site.sample_rate
+
+    def _files(self) -> PairedFiles:
+        assert self.annotations
+        return PairedFiles("Annotations", self.annotations, EXTENSIONS, may_be_shared=True)
+
+    def _annotated_labels(self, site: Site) -> tuple[list[str], list[SectionError]]:
+        known: set[str] = set()
+        errors = self._files().check(site, lambda *paths: known.update(event.label for event in read_events(*paths)))
+        return sorted(known), errors
+
+    def _clock_errors(self, site: Site) -> list[SectionError]:
+        problem = "the time between scores is unknown: it is worked out only where audio is streamed"
+        fix = "set FrameSeconds: for features 10 ms apart, of which the model takes two at a time, it is 0.02"
+        return [SectionError("FrameSeconds", problem, fix=fix)] if self.period(site) is None else []
+
+    def annotated(self, item: Item, duration: float) -> list[Event]:
+        """The item's events, for scores that last `duration` seconds."""
+        path = self._files().find(item)
+        events = read_events(path, item.path)
+        if window := window_seconds(item):
+            shifted = (Event(event.start - window[0], event.end - window[0], event.label) for event in events)
+            events = [event for event in shifted if event.end > 0 and event.start < window[1]]
+        if late := [event for event in events if event.start > duration + _OVERRUN_SECONDS]:
+            problem = f"{path} has an event at {late[0].start:g} s, but the scores of {item.name} last {duration:g} s"
+            raise DataError(problem, fix="give times in seconds, and check FrameSeconds and any cropping")
+        return events
+
+
+@keys
+class Timeline(Clocked):
+    index: NonNegativeInt | None = None
+    """Which entry of the tensor's last axis is the score, where there are several."""
     positive: tuple[str, ...] = ()
     """The labels to detect. With Annotations these are event labels, and unset means all. Without, they are the
     database's labels, and cover whole recordings."""
-    frame_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The time from one score to the next. Unset: for a streaming model, what its Hop and the steps before it give."""
 
     @property
     def has_truth(self) -> bool:
@@ -44,22 +81,11 @@ class Timeline(Target):
     def check(self, site: Site) -> list[SectionError]:
         errors = list(self._size_errors(site))
         if self.annotations:
-            known: set[str] = set()
-            files = PairedFiles("Annotations", self.annotations, EXTENSIONS, may_be_shared=True)
-            unread = files.check(site, lambda *paths: known.update(event.label for event in read_events(*paths)))
-            errors += unread or (self._unknown_labels(sorted(known)) if site.items else [])
+            known, unread = self._annotated_labels(site)
+            errors += unread or (unknown_labels(self.positive, known) if site.items else [])
         else:
-            errors += self._unknown_labels([plain(label) for label in site.labels])
-        if self._needs_clock() and self.period(site) is None:
-            problem = "the time between scores is unknown: it is worked out only where audio is streamed"
-            fix = "set FrameSeconds: for features 10 ms apart, of which the model takes two at a time, it is 0.02"
-            errors.append(SectionError("FrameSeconds", problem, fix=fix))
-        return errors
-
-    def period(self, site: Site) -> float | None:
-        if self.frame_seconds or not (site.framing and site.sample_rate) or site.framing.stacked:
-            return self.frame_seconds or site.frame_seconds
-        return site.framing.hop / site.sample_rate
+            errors += unknown_labels(self.positive, [plain(label) for label in site.labels])
+        return errors + (self._clock_errors(site) if self._needs_clock() else [])
 
     def scores(self, site: Site, tensor: Array) -> Array:
         if self.index is None:
@@ -79,14 +105,7 @@ class Timeline(Target):
         wanted = {plain(label) for label in self.positive}
         if not self.annotations:
             return [Event(0, math.inf)] if item.label >= 0 and plain(site.labels[item.label]) in wanted else []
-        path = PairedFiles("Annotations", self.annotations, EXTENSIONS, may_be_shared=True).find(item)
-        events, duration = read_events(path, item.path), self.times(site, count, within=1).max(initial=0)
-        if window := window_seconds(item):
-            shifted = (Event(event.start - window[0], event.end - window[0], event.label) for event in events)
-            events = [event for event in shifted if event.end > 0 and event.start < window[1]]
-        if late := [event for event in events if event.start > duration + _OVERRUN_SECONDS]:
-            problem = f"{path} has an event at {late[0].start:g} s, but the scores of {item.name} last {duration:g} s"
-            raise DataError(problem, fix="give times in seconds, and check FrameSeconds and any cropping")
+        events = self.annotated(item, self.times(site, count, within=1).max(initial=0))
         return [event for event in events if not wanted or plain(event.label) in wanted]
 
     def _needs_clock(self) -> bool:
@@ -120,10 +139,10 @@ class Timeline(Target):
         fix = "put the Target on a tensor of (frames, scores), or remove it: MinSqnr judges any output"
         return [SizeError("", problem, fix=fix)]
 
-    def _unknown_labels(self, known: list[str]) -> list[SectionError]:
-        notes = [f"the labels are {listing(known)}"] if any(known) else ["the data has no labels"]
-        unknown = (label for label in self.positive if plain(label) not in known)
-        return [
-            SectionError("Positive", f"nothing is labelled {x}", notes=notes, fix=did_you_mean(x, known))
-            for x in unknown
-        ]
+
+def unknown_labels(positive: Sequence[str], known: list[str]) -> list[SectionError]:
+    notes = [f"the labels are {listing(known)}"] if any(known) else ["the data has no labels"]
+    unknown = (label for label in positive if plain(label) not in known)
+    return [
+        SectionError("Positive", f"nothing is labelled {x}", notes=notes, fix=did_you_mean(x, known)) for x in unknown
+    ]

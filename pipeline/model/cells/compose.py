@@ -46,7 +46,8 @@ def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
             if Port(piece.name, name) not in consumed or name in state
         }
     names = _network_names(pieces)
-    stream = joined_stream(pieces, names)
+    stream = joined_stream(pieces, names, probes)
+    inner = (names[port] for port in probes if port not in outputs and port in names)
     model = pieces[0].model
     if len(pieces) > 1 or pieces[0].sources:
         from pipeline.model.cells.join import join
@@ -56,7 +57,7 @@ def compose(wiring: Wiring, probes: Sequence[Port]) -> Composition:
         model,
         stream.inputs,
         {names[port]: spec for port, spec in outputs.items()},
-        tuple(dict.fromkeys(names[port] for port in probes if port not in outputs and port in names)),
+        tuple(dict.fromkeys(name for name in inner if name not in stream.echoed)),
         stream.state,
         stream.constants,
     )

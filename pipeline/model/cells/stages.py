@@ -3,36 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pipeline.data.transforms.frames import Features
 from pipeline.model.cells.binding import Binding
 from pipeline.model.cells.piece import Piece, Port
 from pipeline.model.cells.wiring import Wiring
 from pipeline.model.chain.links import Chain, Operation, Stage
-from pipeline.model.streaming.stream import Framing, Stream
+from pipeline.model.streaming.stream import Stream
 from pipeline.recipe.spec import Spec
 from pipeline.support.errors import RecipeError
 
 
-def joined_stream(pieces: Sequence[Piece], names: Mapping[Port, str]) -> Stream:
+def joined_stream(pieces: Sequence[Piece], names: Mapping[Port, str], watched: Sequence[Port]) -> Stream:
     """For the pieces as one model, framed as the first is."""
+    fed = [Port(piece.name, name) for piece in pieces for name in piece.inlets if name not in piece.sources]
     return replace(
         pieces[0].stream,
         inputs={names[Port(p.name, a)]: spec for p in pieces for a, spec in p.inputs.items() if a not in p.sources},
         state={names[Port(p.name, a)]: names[Port(p.name, b)] for p in pieces for a, b in p.stream.state.items()},
         constants={names[Port(p.name, a)]: value for p in pieces for a, value in p.stream.constants.items()},
         initial={names[Port(p.name, a)]: value for p in pieces for a, value in p.stream.initial.items()},
+        echoed=tuple(names[port] for port in fed if port in watched),
     )
-
-
-def timing(wiring: Wiring, port: Port) -> tuple[Framing | None, float | None, float | None]:
-    """For a Target: the framing of its tensor, the rate of the waveform behind it, and the seconds between frames."""
-    signal: Spec | None
-    if step := wiring.operations.get(port.cell):
-        signal, framing = step.spec, Framing(stacked=True) if isinstance(step.spec, Features) else None
-    else:
-        signal, framing = wiring.fed(port.cell), wiring.head(port.cell).stream.framing
-    frame_rate = signal.frame_rate if isinstance(signal, Features) else None
-    return framing, signal.sample_rate if signal else None, framing.hop / frame_rate if framing and frame_rate else None
 
 
 def whole_arrays(wiring: Wiring) -> tuple[Binding, ...]:
@@ -65,13 +55,15 @@ def _stage(
     results = [port for port in outputs if port.cell in members]
     inlets = {port: wiring.pieces[port.cell].inlets.get(port.tensor) for port in inputs}
     in_use = [port.tensor for port in (*inputs, *results)]
+    stream = joined_stream(pieces, names, watched)
+    inner = (names[port] for port in watched if port.cell in members and port not in results)
     return Stage(
         head,
-        joined_stream(pieces, names),
+        stream,
         tuple(replace(inlet, tensor=names[port]) for port, inlet in inlets.items() if inlet),
         tuple(replace(each, tensor=names[port]) for port, each in wiring.outlets.items() if port.cell in members),
         tuple(names[port] for port in results),
-        tuple(dict.fromkeys(names[port] for port in watched if port.cell in members and port not in results)),
+        tuple(dict.fromkeys(name for name in inner if name not in stream.echoed)),
         {names[p]: p.tensor for p in (*inputs, *results) if names[p] != p.tensor and in_use.count(p.tensor) == 1},
     )
 

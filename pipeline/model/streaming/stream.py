@@ -61,6 +61,8 @@ class Stream:
     calibration_frames: int = -1
     initial: Mapping[str, Array] = field(default_factory=dict)
     """The state inputs that start a recording at other values than zero."""
+    echoed: tuple[str, ...] = ()
+    """The inputs that Targets read. A runner gives them back as they were fed, which few exports could."""
 
     @property
     def data_inputs(self) -> dict[str, Spec]:
@@ -75,7 +77,7 @@ class Stream:
 
     def runner(self, model: Runner) -> Runner:
         """A runner of whole recordings, whose tensors get one more axis in front: the frames."""
-        return _RecordingRunner(self, model) if self.framing or self.constants else model
+        return _RecordingRunner(self, model) if self.framing or self.constants or self.echoed else model
 
     def frame_count(self, recording: Tensors) -> int:
         if not self.framing:
@@ -122,15 +124,20 @@ class _RecordingRunner(Runner):
 
     def run(self, samples: Sequence[Tensors]) -> list[Tensors]:
         if not self.stream.framing:
-            return self.model.run([{**sample, **self.stream.constants} for sample in samples])
+            results = self.model.run([{**sample, **self.stream.constants} for sample in samples])
+            return [self._with_echo(*pair) for pair in zip(samples, results, strict=True)]
         return [self._run_recording(recording) for recording in samples]
+
+    def _with_echo(self, feeds: Tensors, outputs: Tensors) -> Tensors:
+        return outputs | {name: feeds[name] for name in self.stream.echoed}
 
     def _run_recording(self, recording: Tensors) -> Tensors:
         count = self.stream.frame_count(recording)
         stacked: Tensors = {}
-        for index, (_, outputs) in enumerate(self.stream.trace(self.model, recording)):
+        for index, (feeds, given) in enumerate(self.stream.trace(self.model, recording)):
+            outputs = self._with_echo(feeds, given)
             if index == 0:
-                first = {name: outputs[name] for name in self.stream.scored(outputs)}
+                first = {name: outputs[name] for name in (*self.stream.scored(given), *self.stream.echoed)}
                 stacked = {name: np.zeros((count, *each.shape), each.dtype) for name, each in first.items()}
             for name, stack in stacked.items():
                 if outputs[name].shape != stack.shape[1:]:

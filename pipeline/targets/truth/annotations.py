@@ -19,7 +19,7 @@ _START, _END = ("start", "begin", "onset"), ("end", "stop", "offset")
 _MILLISECONDS = re.compile(r"(ms|msec|millis|milliseconds)$")
 _COUNTED = re.compile(r"sample|frame|index|idx|freq|hz")
 _LABEL_COLUMNS = ("eventlabel", "label", "event", "class", "category", "annotation", "word", "text", "name")
-_FILE_COLUMNS = ("filename", "file", "fname", "path", "filepath", "audiofile", "recording")
+FILE_COLUMNS = ("filename", "file", "fname", "path", "filepath", "audiofile", "recording")
 _FORM = "write a start and an end in seconds on each line, then an optional label: `1.25 1.9 yes`"
 
 
@@ -96,7 +96,7 @@ def _by_header(table: Table) -> _Columns:
     start, end = (next((index for index in each if not _COUNTED.search(names[index])), None) for each in times)
     if start is None or end is None:
         raise DataError(f"{where}: the start and the end are not times", fix="give them in seconds")
-    file, label = table.column(_FILE_COLUMNS), table.column(_LABEL_COLUMNS)
+    file, label = table.column(FILE_COLUMNS), table.column(_LABEL_COLUMNS)
     if label is None:
         taken = {*times[0], *times[1], file}
         others = [index for index, name in enumerate(names) if name and index not in taken and "duration" not in name]
