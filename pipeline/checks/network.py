@@ -69,12 +69,19 @@ def check_data(graph: Graph, wiring: Wiring, faults: Faults) -> Data:
 def _for_streaming(problem: Problem, wiring: Wiring) -> Problem:
     """Writing a frame's size in Size is the natural mistake, and padding each recording to it the wrong cure."""
     provider = wiring.graph.single(Role.PROVIDER)
-    cells = [piece.name for piece in wiring.pieces.values() if piece.stream.framing]
+    cells = [node.name for node in wiring.graph.of(Role.CELL) if _streams(node)]
     key = next(filter(provider.given, SIZE_KEYS), "") if provider else ""
     if not (cells and provider and key and problem.place == provider.place(key)):
         return problem
     note = f"[{cells[0]}] streams, so {key} describes a whole recording, and not one frame"
     return replace(problem, notes=(*problem.notes, note), fix=f"remove {key}: the cell cuts the frames")
+
+
+def _streams(cell: Node[Any]) -> bool:
+    """Whatever else is wrong with the cell."""
+    with suppress(QuantiniError):
+        return isinstance(cell.config, OnnxCell) and cell.config.streaming
+    return False
 
 
 def _publish_failure(graph: Graph, error: QuantiniError) -> None:
@@ -141,7 +148,8 @@ def _wired_steps(wiring: Wiring, name: str) -> list[Step]:
 def _bind(node: Node[Any], wiring: Wiring, data: Data, faults: Faults) -> tuple[dict[str, Port], Bound] | None:
     """The ports are by the key that names each; the section's own tensor has none."""
     target = faults.attempt(lambda: node.config)
-    ports, sites = {}, {}
+    ports: dict[str, Port] = {}
+    sites = {}
     names = {"": target_subject(node.name), **(target.other_tensors() if target else {})}
     for key, name in names.items():
         try:

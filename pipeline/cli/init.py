@@ -19,12 +19,15 @@ _PATH = click.Path(path_type=Path)
 def command(model: Path | None, data: Path | None, example: Path | None) -> None:
     """Print a recipe for the float ONNX model MODEL and the data set DATA, with every guess marked.
 
+    What cannot be told is written as ???, which `check` refuses until it is filled in.
+
     DATA is a folder of audio or images with a subfolder for each label, a CSV file, or a file or folder of tensors.
     """
     if example and not model:
         from pipeline.init.example import copy_example
 
-        click.echo(f"Wrote the example. Next: quantini run {shlex.quote(str(copy_example(example)))}")
+        words, denoiser = (shlex.quote(str(recipe)) for recipe in copy_example(example))
+        click.echo(f"Wrote the example. Next: quantini run {words}\nFor its denoiser: quantini run {denoiser}")
     elif model and data and not example:
         from pipeline.init.draft import draft_recipe
 

@@ -1,14 +1,22 @@
-"""Guesses the steps from recordings to a model's input: a waveform, or features."""
+"""The steps from a clip to a model's input: a waveform, or features. What the sizes do not show is left as a gap."""
 
 from collections import Counter
+from itertools import product
 
 from pipeline.init.front_end import Candidate, Evidence, provider
-from pipeline.init.text import block, guess, step
+from pipeline.init.text import guess, step, to_fill
+from pipeline.recipe.sections.fields import GAP
+
+BINS = (65, 81, 129, 161, 201, 241, 257, 321, 401, 481, 513, 1025, 2049)
+"""Of the FFT lengths in common use."""
+BANDS = (10, 12, 13, 20, 24, 26, 32, 40, 48, 64, 80, 96, 128)
 
 _RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)
-_FEATURE_COUNTS = (10, 12, 13, 20, 24, 26, 32, 40, 48, 64, 80, 128, 129, 161, 201, 257, 513, 1025)
 _HOP_SECONDS = (0.008, 0.01, 0.0125, 0.016, 0.02, 0.032)
 _MOST_CEPSTRA = 26
+_CONVENTIONS = ("TensorFlow", "torchaudio", "librosa")
+_TENSORFLOW_BANDS = ((20, 4000), (125, 3800))
+"""In Hz: the default of its `mfcc` operator, on which many keyword spotters were trained, and that of `tf.signal`."""
 
 
 def audio_candidates(evidence: Evidence) -> list[Candidate]:
@@ -16,12 +24,8 @@ def audio_candidates(evidence: Evidence) -> list[Candidate]:
     if len(sizes) == 1 or (len(sizes) == 2 and channels != 1 and channels in sizes):
         return _waveform(evidence)
     if len(sizes) == 2 and any(sizes):
-        return [_features(evidence)]
+        return _features(evidence)
     raise evidence.no_guess("recordings")
-
-
-def streaming_candidate(evidence: Evidence) -> Candidate:
-    return Candidate("whole recordings", (block("sp"), *_resample(evidence, common_rate(evidence))))
 
 
 def common_rate(evidence: Evidence) -> int:
@@ -31,14 +35,14 @@ def common_rate(evidence: Evidence) -> int:
     return round(rates.most_common(1)[0][0])
 
 
-def _typical_seconds(evidence: Evidence) -> float:
+def typical_seconds(evidence: Evidence) -> float:
     """The commonest length where clips are cut to one, else the median."""
     durations = sorted((spec.shape[1] or 0) / (spec.sample_rate or 1) for spec in evidence.files.elements())
     commonest, count = Counter(durations).most_common(1)[0]
     return commonest if count > len(durations) / 4 else durations[len(durations) // 2]
 
 
-def _resample(evidence: Evidence, rate: int) -> list[str]:
+def resample(evidence: Evidence, rate: int) -> list[str]:
     rates = sorted({round(spec.sample_rate or 0) for spec in evidence.files})
     note = guess(f"the model was trained at {rate} Hz. The files are at {', '.join(map(str, rates))} Hz.")
     return [step("Resample", note, SampleRate=rate)] if rates != [rate] else []
@@ -59,41 +63,91 @@ def _waveform(evidence: Evidence) -> list[Candidate]:
     sp = provider(evidence.wanted, channels_last=evidence.wanted[-1] != length)
     if length is None:
         note = guess(f"the model takes waveforms of any length, at {rate} Hz, {_samples(evidence)}.")
-        return [Candidate("as recorded", (f"{note}\n{provider(evidence.wanted)}", *_resample(evidence, rate)))]
-    as_recorded = Candidate(f"{rate} Hz", (sp, *_resample(evidence, rate), _fix_length(evidence, length, rate)))
-    implied = next((each for each in _RATES if abs(each * _typical_seconds(evidence) / length - 1) < 0.03), rate)
+        return [Candidate("as recorded", (f"{note}\n{provider(evidence.wanted)}", *resample(evidence, rate)))]
+    sections = (sp, *resample(evidence, rate), _fix_length(evidence, length, rate))
+    as_recorded = Candidate(f"{rate} Hz", sections)
+    implied = next((each for each in _RATES if abs(each * typical_seconds(evidence) / length - 1) < 0.03), None)
+    if implied is None:
+        note = to_fill(
+            f"the rate at which the model takes its {length} samples, which the files' length does not show. "
+            "If they are features and not samples, write the steps that make them."
+        )
+        gaps = (sp, step("Resample", note, SampleRate=GAP), step("FixLength", Length=length))
+        return [Candidate(as_recorded.name, sections, gaps)]
     if implied == rate:
         return [as_recorded]
-    resampled = (sp, *_resample(evidence, implied), _fix_length(evidence, length, implied))
+    resampled = (sp, *resample(evidence, implied), _fix_length(evidence, length, implied))
     note = guess("the model was trained on clips stretched to its size with no anti-aliasing, as N2D2 does it.")
-    rescaled = (sp, *_resample(evidence, rate), step("Rescale", note, Width=length, Height=1))
+    rescaled = (sp, *resample(evidence, rate), step("Rescale", note, Width=length, Height=1))
     return [Candidate(f"resampled to {implied} Hz", resampled), Candidate("Rescale", rescaled), as_recorded]
 
 
-def _features(evidence: Evidence) -> Candidate:
+def _features(evidence: Evidence) -> list[Candidate]:
     first, second = evidence.sizes
-    time_first = first is None or (second is not None and _is_time(first, second))
+    time_first = first is None or (second is not None and is_time(first, second))
     frames, count = (first, second or 0) if time_first else (second, first or 0)
     channels_last = len(evidence.wanted) == 3 and evidence.wanted[2] == 1
-    convention = _convention(evidence.producer, channels_last)
-    rate = common_rate(evidence)
-    samples = round(_typical_seconds(evidence) * rate)
+    rate, axis = common_rate(evidence), "Rows" if time_first else "Columns"
+    samples = round(typical_seconds(evidence) * rate)
     hop = _hop(samples / frames, rate) if frames else rate // 100
     window = hop * 3 // 2 if hop >= rate // 50 else hop * 5 // 2
-    is_spectrum = count > 128 and count % 2 == 1
-    fft = 2 * (count - 1) if is_spectrum else 1 << (window - 1).bit_length()
-    keys = {"Convention": convention, "FftLength": fft, "FrameLength": min(window, fft), "Hop": hop}
-    keys["TimeAxis"] = "Rows" if time_first else "Columns"
-    sections = [provider(evidence.wanted, channels_last=channels_last), *_resample(evidence, rate)]
-    if frames:
-        shortest = (frames - 1) * hop + (min(window, fft) if convention == "TensorFlow" else 0)
-        sections.append(_fix_length(evidence, samples if shortest <= samples < shortest + hop else shortest, rate))
-    return Candidate("features", (*sections, *_feature_steps(count, is_spectrum, keys)))
+    fft = 2 * (count - 1) if is_spectrum(count) else 1 << (window - 1).bit_length()
+    head = (provider(evidence.wanted, channels_last=channels_last), *resample(evidence, rate))
+    length = to_fill(
+        f"the samples that give {frames} frames. To run the model along whole recordings instead, remove this step "
+        "and [sp]'s size, and give the cell FrameAxis and Hop."
+    )
+    cropping = [step("FixLength", length, Length=GAP)] if frames else []
+    gaps = (
+        *head,
+        *cropping,
+        *(step(name, *notes, suffix="", **keys) for name, notes, keys in feature_gaps(count, TimeAxis=axis)),
+    )
+    likeliest = _convention(evidence.producer, channels_last)
+    candidates = []
+    for level, convention in product(("", "SignedPeak"), sorted(_CONVENTIONS, key=lambda each: each != likeliest)):
+        sections = [*head]
+        if frames:
+            shortest = (frames - 1) * hop + (min(window, fft) if convention == "TensorFlow" else 0)
+            sections.append(_fix_length(evidence, samples if shortest <= samples < shortest + hop else shortest, rate))
+        sections += [step("NormalizeLevel", guess("each clip is scaled to its peak."), Method=level)] if level else []
+        keys = {
+            "Convention": convention,
+            "FftLength": fft,
+            "FrameLength": min(window, fft),
+            "Hop": hop,
+            "TimeAxis": axis,
+        }
+        for edges in _TENSORFLOW_BANDS if convention == "TensorFlow" and not is_spectrum(count) else [()]:
+            band = dict(zip(("MinFrequency", "MaxFrequency"), edges, strict=False))
+            name = ", ".join(filter(None, (convention, " to ".join(f"{edge} Hz" for edge in edges), level)))
+            candidates.append(Candidate(name, (*sections, *_feature_steps(count, keys | band)), gaps))
+    return candidates
 
 
-def _feature_steps(count: int, is_spectrum: bool, keys: dict[str, object]) -> list[str]:
-    note = guess("all of this step. The sizes fit, but only the training code knows the features: copy its settings.")
-    if is_spectrum:
+def is_spectrum(count: int) -> bool:
+    return count in BINS or (count > max(BANDS) and count % 2 == 1)
+
+
+def feature_gaps(count: int, **known: object) -> list[tuple[str, list[str], dict[str, object]]]:
+    """Each step's type, comments and keys, for frames of `count` values."""
+    note = to_fill(
+        "sizes do not show how features were made: copy the training code's settings, in samples. Convention is "
+        "librosa, TensorFlow or torchaudio, whose defaults fill the other keys."
+    )
+    keys: dict[str, object] = {"Convention": GAP, "FftLength": GAP, "FrameLength": GAP, "Hop": GAP, **known}
+    if is_spectrum(count):
+        power = to_fill("Power is 1 for magnitudes, or 2. Add a LogTransformation if the model takes logarithms.")
+        return [("Spectrogram", [note, power], keys | {"FftLength": 2 * (count - 1), "Power": GAP})]
+    if count <= _MOST_CEPSTRA:
+        return [("MFCC", [note], keys | {"Bands": GAP, "Coefficients": count})]
+    scale = to_fill("PowerDb, AmplitudeDb, Natural or Log10. Any scaling that follows needs a step of its own.")
+    return [("MelSpectrogram", [note], keys | {"Bands": count}), ("Log", [scale], {"LogScale": GAP})]
+
+
+def _feature_steps(count: int, keys: dict[str, object]) -> list[str]:
+    note = guess("all of this step. It fits the data, but the training code's own settings may score higher.")
+    if is_spectrum(count):
         return [step("Spectrogram", note, suffix="Features", **keys)]
     if count <= _MOST_CEPSTRA:
         return [step("MFCC", note, suffix="Features", **keys, Bands=40, Coefficients=count)]
@@ -101,8 +155,8 @@ def _feature_steps(count: int, is_spectrum: bool, keys: dict[str, object]) -> li
     return [step("MelSpectrogram", note, suffix="Features", **keys, Bands=count), log]
 
 
-def _is_time(size: int, other: int) -> bool:
-    usual, other_usual = size in _FEATURE_COUNTS, other in _FEATURE_COUNTS
+def is_time(size: int, other: int) -> bool:
+    usual, other_usual = size in (*BANDS, *BINS), other in (*BANDS, *BINS)
     return size > other if usual == other_usual else other_usual
 
 

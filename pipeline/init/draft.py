@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from pipeline.checks.faults import silenced
 from pipeline.checks.recipe import check_recipe
 from pipeline.data.collect import Dataset, collect
 from pipeline.data.items import Kind
-from pipeline.init.audio import audio_candidates, common_rate, streaming_candidate
+from pipeline.init.audio import audio_candidates, common_rate
+from pipeline.init.frames import CELL, FrameModel
 from pipeline.init.front_end import Candidate, Evidence
 from pipeline.init.heads import Finder, recognize
 from pipeline.init.images import image_candidates, matrix_candidates
 from pipeline.init.source import database_section
+from pipeline.init.state import roles_of
 from pipeline.init.text import GUESS, block, comment, guess, path_value
+from pipeline.init.trials import MARGIN, choose, trial
 from pipeline.model.load import load_model
 from pipeline.model.signature import declared
 from pipeline.recipe.build import build_graph
@@ -29,11 +33,8 @@ from pipeline.runtime.session import Session
 from pipeline.support.errors import Problem, QuantiniError
 from pipeline.targets.figures import Figure, figures
 
-_CANDIDATES = {Kind.AUDIO: audio_candidates, Kind.IMAGE: image_candidates, Kind.MATRIX: matrix_candidates}
-_TRIAL_SAMPLES = 60
+_CANDIDATES = {Kind.IMAGE: image_candidates, Kind.MATRIX: matrix_candidates}
 _TRIAL_IMAGES = 16
-_TRIAL_MARGIN = 3
-"""How many more samples a less usual front end must get right, or points it must score, to be more than luck."""
 _MOST_FILES_FOR_TRIALS = 20_000
 _MOST_CALIBRATION = 1000
 _PLAIN_NAME = re.compile(r"[\w/:.-]+")
@@ -43,7 +44,7 @@ _PLAIN_NAME = re.compile(r"[\w/:.-]+")
 class Draft:
     text: str
     problems: tuple[Problem, ...]
-    """What `check` finds wrong with it; usually nothing."""
+    """What `check` finds wrong with it: its gaps, if it has any."""
 
 
 def draft_recipe(model_path: Path, data_path: Path) -> Draft:
@@ -57,21 +58,26 @@ def draft_recipe(model_path: Path, data_path: Path) -> Draft:
         has_truth = dataset.entries[0].truth is not None
         if finder and not (has_truth or (finder.sure and dataset.first and dataset.first.kind is not Kind.AUDIO)):
             finder = None
-        candidates, cell_lines = _front_ends(dataset, inputs, outputs, model.producer_name.lower(), finder)
-        cell = block("onnx", "Input=sp", "Type=ONNX", f"File={path_value(model_path)}", *cell_lines)
+        candidates, cell_lines = _front_ends(dataset, model, finder)
         heading = comment(f"A first recipe for {model_path.name}. Confirm each {GUESS[:-1]} against the training code.")
 
         def text(candidate: Candidate, *notes: str) -> str:
             front_end = "\n".join([*notes, "\n\n".join(candidate.sections)])
-            ending = [*(_finding(finder) if finder else _target(dataset.labels, outputs)), *_results(dataset, finder)]
+            cell = block(CELL, f"Input={candidate.source}", "Type=ONNX", f"File={path_value(model_path)}", *cell_lines)
+            targets = (
+                _finding(finder) if finder else ["\n".join([*_target(dataset.labels, outputs), *candidate.target_keys])]
+            )
+            ending = [*(candidate.ending or targets), *_results(dataset, finder)]
             return "\n\n".join([heading, database, front_end, cell, *ending]) + "\n"
 
         affordable = sum(map(len, dataset.sets.values())) <= _MOST_FILES_FOR_TRIALS
         if finder:
             chosen, notes = _best_finder(candidates, [_finding_trial(text(each)) for each in candidates if has_truth])
         else:
-            scores = [_trial(text(each)) for each in candidates] if affordable and len(dataset.labels) > 1 else []
-            chosen, notes = _choose(candidates, scores, len(dataset.labels))
+            scores = (
+                [trial(_recipe(text(each))) for each in candidates] if affordable and len(dataset.labels) > 1 else []
+            )
+            chosen, notes = choose(candidates, scores, dataset.labels)
     recipe = text(chosen, *notes)
     try:
         check_recipe(_recipe(recipe))
@@ -95,9 +101,7 @@ def _collect(database: str, inputs: Mapping[str, Spec]) -> Dataset:
         ) from error
 
 
-def _front_ends(
-    dataset: Dataset, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec], producer: str, finder: Finder | None
-) -> tuple[list[Candidate], list[str]]:
+def _front_ends(dataset: Dataset, model: onnx.ModelProto, finder: Finder | None) -> tuple[list[Candidate], list[str]]:
     """The likely ways to feed the model, and any further keys of its cell."""
     headers = dataset.merged_headers()
     kind = next(iter(headers)).kind
@@ -106,26 +110,20 @@ def _front_ends(
     files: Counter[Spec] = Counter()
     for header, items in headers.items():
         files[header.specs[0]] += len(items)
-    first = next(iter(inputs.values()))
-    evidence = Evidence(files, first.shape[1:] or first.shape, producer, np.dtype(first.dtype).kind in "iu", finder)
-    if len(inputs) > 1 and kind is Kind.AUDIO:
-        return [streaming_candidate(evidence)], _streaming_keys(inputs, outputs, common_rate(evidence))
-    return _CANDIDATES[kind](evidence), []
-
-
-def _streaming_keys(inputs: Mapping[str, Spec], outputs: Mapping[str, Spec], rate: int) -> list[str]:
-    (_, frame), *others = inputs.items()
-    constants = [name for name, spec in others if np.dtype(spec.dtype).kind != "f" and len(spec.shape) < 2]
-    state = [name for name, _ in others if name not in constants]
-    pairs = [f"{name}={source}" for name, source in zip(state, list(outputs)[-len(state) :], strict=False)]
-    lines = [guess("each of these inputs takes that output from the frame before."), f"State={' '.join(pairs)}"] * bool(
-        pairs
+    inputs = declared(model.graph.input)
+    roles = roles_of(inputs, declared(model.graph.output))
+    fed = inputs[roles.data] if kind is Kind.AUDIO else next(iter(inputs.values()))
+    evidence = Evidence(
+        files, fed.shape[1:] or fed.shape, model.producer_name.lower(), np.dtype(fed.dtype).kind in "iu", finder
     )
-    if constants:
-        lines += [guess("this is the sample rate."), f"Constants={' '.join(f'{name}={rate}' for name in constants)}"]
-    if frame.shape[-1:] == (None,):
-        lines += [guess("frames of 32 ms, with no Context of earlier samples."), f"FrameLength={rate * 32 // 1000}"]
-    return lines
+    if kind is not Kind.AUDIO:
+        return _CANDIDATES[kind](evidence), []
+    keys = roles.keys(common_rate(evidence))
+    streaming = FrameModel(model, roles, evidence, [item.entry.file for items in headers.values() for item in items])
+    if not streaming.takes_frames:
+        return audio_candidates(evidence), keys
+    candidate, framing = streaming.draft()
+    return [candidate], [*keys, *framing]
 
 
 def _target(labels: Sequence[str], outputs: Mapping[str, Spec]) -> list[str]:
@@ -163,38 +161,6 @@ def _results(dataset: Dataset, finder: Finder | None) -> list[str]:
     ]
 
 
-def _trial(text: str) -> tuple[int, int] | None:
-    """How many calibration samples the float model gets right, and of how many. The scored set is never touched."""
-    try:
-        checked = check_recipe(_recipe(text), deep=lambda _: False)
-        stimuli = checked.stimuli
-        if not checked.targets or checked.stream.framing or not stimuli.held_out:
-            return None
-        items = stimuli.calibration_items(_TRIAL_SAMPLES)
-        feeds = [checked.feeds(stimuli.load(item, stimuli.calibration_split)) for item in items]
-        scores = [each[checked.targets[0].site.tensor] for each in Session(checked.network.model).run(feeds)]
-    except QuantiniError:
-        return None
-    answers = [int(each.argmax() if each.size > 1 else each.item() > 0.5) for each in scores]
-    return sum(answer == item.label for answer, item in zip(answers, items, strict=True)), len(items)
-
-
-def _choose(
-    candidates: list[Candidate], scores: list[tuple[int, int] | None], labels: int
-) -> tuple[Candidate, list[str]]:
-    tried = [(candidate, score) for candidate, score in zip(candidates, scores, strict=False) if score]
-    if not tried:
-        return candidates[0], []
-    best = max(right for _, (right, _) in tried)
-    chosen, (right, total) = next(each for each in tried if each[1][0] > best - _TRIAL_MARGIN)
-    note = f"With these steps ({chosen.name}), the float model gets {right} of {total} calibration samples right."
-    if others := [f"{candidate.name}: {score[0]}" for candidate, score in tried if candidate is not chosen]:
-        note += f" Also tried: {'; '.join(others)}."
-    if right / total < (1 + 2 / labels) / 3:  # Less than a third of the way from chance to perfect.
-        note += " That is few: the steps or the order of the labels are probably wrong."
-    return chosen, [comment(note)]
-
-
 def _finding_trial(text: str) -> Figure | None:
     """The float model's mAP or mIoU on a few calibration images."""
     try:
@@ -218,7 +184,7 @@ def _best_finder(candidates: list[Candidate], scores: list[Figure | None]) -> tu
     if not tried:
         return candidates[0], []
     best = max(value for *_, value in tried)
-    chosen, label, value = next(each for each in tried if each[2] > best - _TRIAL_MARGIN)
+    chosen, label, value = next(each for each in tried if each[2] > best - MARGIN)
     note = f"With these steps ({chosen.name}), the float model's {label} on calibration images is {value:.0f}%."
     others = [f"{candidate.name}: {score:.0f}%" for candidate, _, score in tried if candidate is not chosen]
     return chosen, [comment(note + f" Also tried: {'; '.join(others)}." * bool(others))]

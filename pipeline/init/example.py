@@ -10,12 +10,12 @@ from pipeline.support.errors import DataError
 _PACKAGE = Path(__file__).resolve().parents[1]
 _HOMES = (_PACKAGE / "example", _PACKAGE.parent / "data" / "example")
 """In a wheel, and in a checkout."""
-_RECIPE = "sound1d.ini"
+_RECIPES = ("sound1d.ini", "denoiser.ini")
 
 
-def copy_example(folder: Path) -> Path:
-    """Returns the recipe's path. A file that is already there is never replaced."""
-    source = next((home for home in _HOMES if (home / _RECIPE).is_file()), None)
+def copy_example(folder: Path) -> list[Path]:
+    """Returns the recipes' paths. A file that is already there is never replaced."""
+    source = next((home for home in _HOMES if (home / _RECIPES[0]).is_file()), None)
     if source is None:
         raise DataError("this installation of Quantini lacks its example", fix="install it again")
     files = {folder / path.relative_to(source): path for path in sorted(source.rglob("*")) if path.is_file()}
@@ -31,4 +31,4 @@ def copy_example(folder: Path) -> Path:
         raise DataError(
             f"cannot write the example to {folder}: {error.strerror}", fix="choose another folder"
         ) from error
-    return folder / _RECIPE
+    return [folder / name for name in _RECIPES]

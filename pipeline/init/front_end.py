@@ -40,6 +40,14 @@ class Candidate:
 
     name: str
     sections: tuple[str, ...]
+    with_gaps: tuple[str, ...] = ()
+    """What takes the place of `sections` unless labelled data bears them out."""
+    source: str = "sp"
+    """What the model reads."""
+    ending: tuple[str, ...] = ()
+    """Steps after the model, with their Target."""
+    target_keys: tuple[str, ...] = ()
+    """Further lines for the usual Target."""
 
 
 def provider(shape: Shape, *, channels_last: bool = False) -> str:

@@ -11,6 +11,7 @@ from pipeline.data.items import Kind
 from pipeline.data.readers import FORMATS, extension
 from pipeline.data.tensors.npy import npz_arrays
 from pipeline.init.labelled_images import labelled_images
+from pipeline.init.speakers import group_pattern
 from pipeline.init.text import block, comment, guess, path_value
 from pipeline.support.errors import DataError
 from pipeline.support.table import MAX_TABLE_BYTES, read_table
@@ -63,7 +64,10 @@ def _folder(path: Path) -> str:
             return _section("HDF5", path)
     elif manifest := _manifest(folders):
         return guess(f"the files share one folder, so {manifest.name} gives their labels.") + "\n" + _table(manifest)
-    return _section("DIR", path, *_folder_keys(folders), shares=_folder_shares(folders[0]))
+    shares = _folder_shares(folders[0])
+    return _section(
+        "DIR", path, *_folder_keys(folders), shares=shares + (_speakers(folders) if shares is _SHARES else ())
+    )
 
 
 def _manifest(folders: list[Folder]) -> Path | None:
@@ -104,6 +108,19 @@ def _folder_keys(folders: list[Folder]) -> list[str]:
     if any(folder.parts == (_NOISE,) for folder in folders):
         lines += [comment("Speech Commands keeps noise here, which is no label."), f"IgnoreMasks=*/{_NOISE}"]
     return lines
+
+
+def _speakers(folders: list[Folder]) -> tuple[str, ...]:
+    files = [(each.parts[:1], name) for each in folders if each.parts != (_NOISE,) for name in each.files]
+    audio = [
+        ("".join(label), name)
+        for label, name in files
+        if _is_media(name) and FORMATS[extension(name)].kind is Kind.AUDIO
+    ]
+    if not (pattern := group_pattern(audio)):
+        return ()
+    note = guess("this part of a file's name is its speaker. No speaker then both calibrates and is scored.")
+    return note, f"GroupPattern={pattern}"
 
 
 def _folder_shares(root: Folder) -> tuple[str, ...]:

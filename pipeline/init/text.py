@@ -28,6 +28,10 @@ def guess(text: str) -> str:
     return comment(f"{GUESS} {text}")
 
 
+def to_fill(text: str) -> str:
+    return comment(f"FILL IN: {text}")
+
+
 def path_value(path: Path) -> str:
     """Absolute, because the recipe may be saved anywhere."""
     text = str(path.absolute())

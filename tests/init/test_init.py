@@ -37,10 +37,6 @@ def write_images(folder, colours):
         ("2000", "SampleRate=8000"),
         ("4000,1", "Layout=HWC"),
         ("T", "Shape=-1"),
-        ("12,10,1", "Coefficients=10"),
-        ("1,40,26", "Bands=40"),
-        ("T,80", "Bands=80"),
-        ("1,257,17", "FftLength=512"),
     ],
 )
 def test_a_recipe_for_audio_passes_the_check(desk, shape, expected):
@@ -84,13 +80,6 @@ def test_a_recipe_for_a_file_of_data_passes_the_check(desk, data):
     assert "[scores.Target]" in drafted(desk, data)
 
 
-def test_a_model_with_state_gets_streaming_keys(desk):
-    signature = "(float[1,T] x, float[1,4] h, int64 sr) => (float[1,T] y, float[1,4] hn)"
-    desk.save(parse_model(f"g {signature} {{ y = Neg(x) \n hn = Neg(h) }}"))
-    recipe = drafted(desk, "clips/go")
-    assert all(line in recipe for line in ("State=h=hn", "Constants=sr=16000", "FrameLength=512"))
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -110,6 +99,7 @@ def test_a_wrong_call_exits_2(desk, arguments, cause):
 def test_the_example_is_copied_whole_and_never_over_an_edit(desk):
     assert desk.quantini("init", "--example", "demo").status == 0
     assert desk.quantini("check", "demo/sound1d.ini").status == 0
+    assert desk.quantini("check", "demo/denoiser.ini").status == 0
     assert desk.quantini("init", "--example", "demo").status == 0
     desk.write("; mine", "demo/sound1d.ini")
     assert desk.quantini("init", "--example", "demo").status == 2

@@ -80,6 +80,9 @@ def _setting(declaration: Declaration, frame: Shape) -> str:
 
 def _fix(declaration: Declaration, final: Spec, actual: str, transformed: bool) -> str:
     adopt = f"set {_setting(declaration, final.shape)}"
+    if None in final.shape[:2] and declaration.key:  # Only Shape can say so, and with -1.
+        varying = "Shape=" + _spaced(declaration.laid_out(final.shape)).replace("?", "-1")
+        adopt = f"set {varying}" if declaration.key == "Shape" else f"write {varying} in place of the size"
     wanted, (rows, columns, channels) = declaration.frame, final.shape
     if wanted is None:
         other = Layout.CHW if declaration.provider.layout is Layout.HWC else Layout.HWC

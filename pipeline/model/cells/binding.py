@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline.data.provider import loader
 from pipeline.recipe.spec import Array, Shape, Spec, format_shape
 from pipeline.support.errors import DataError
 
@@ -21,6 +22,7 @@ class Binding:
     def tensor(self, arrays: Sequence[Array]) -> Array:
         array = arrays[self.index]
         shape = fit(array.shape, self.spec.shape, loose=True) or fit_whole(array.shape, self.spec.shape)
+        shape = shape or fit_but_for_ones(array.shape, self.spec.shape)
         if shape is None:
             sizes = f"{format_shape(array.shape)} cannot feed input {self.name} ({self.spec})"
             raise DataError(f"a stimulus of {sizes}", fix="give every stimulus the model's size")
@@ -46,6 +48,13 @@ def fit(sample: Shape, wanted: Shape, *, loose: bool = False) -> Shape | None:
 def fit_whole(sample: Shape, wanted: Shape) -> Shape | None:
     """The same for an input that has no batch axis."""
     return _merge(_to_rank(sample, len(wanted)), wanted)
+
+
+def fit_but_for_ones(sample: Shape, wanted: Shape) -> Shape | None:
+    """The same where sizes of 1 lie anywhere, beside an open size: ?x40 feeds Nx?x1x40."""
+    marked = tuple(size or -1 for size in sample)  # A size that varies fits only an open one.
+    inner = loader.fit(marked, wanted[1:]) if wanted[1:].count(None) == 1 else None
+    return inner and (1, *(size if size and size > 0 else None for size in inner))
 
 
 def can_cast(source: str, target: str) -> bool:

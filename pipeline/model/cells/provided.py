@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pipeline.model.cells.binding import fit, fit_whole
+from pipeline.model.cells.binding import fit, fit_but_for_ones, fit_whole
 from pipeline.model.chain.signals import CHANNELS_FIRST, CHANNELS_LAST, LAYOUT, Source
 from pipeline.recipe.graph import Node
 from pipeline.recipe.spec import Shape, Spec, format_shape
@@ -47,9 +47,10 @@ class Provided:
         batched = fit(sample, wanted, loose=not self.key)
         # An open first axis is taken for the batch: two channels must never pass as two samples.
         unbatched = len(wanted) < 2 or wanted[0] is not None or not self.key
-        shape = batched or (fit_whole(sample, wanted) if unbatched else None)
+        whole = fit_whole(sample, wanted) if unbatched else None
+        shapes = batched or whole, None if self.key else fit_but_for_ones(sample, wanted)
         # A size that varies from file to file cannot always be the one that the model insists on.
-        return shape if shape is None or shape.count(None) >= sample.count(None) else None
+        return next((shape for shape in shapes if shape is not None and shape.count(None) >= sample.count(None)), None)
 
     def mismatch(self, index: int, cell: Node[Any], name: str, wanted: Shape) -> Problem:
         sample, needed = self.specs[index].shape, wanted[1:] if len(wanted) > 1 else wanted
@@ -80,10 +81,10 @@ class Provided:
                 swap = f"or switch Transpose in [{cell.name}]"
                 return f"rows and columns are swapped: make the transformations yield {_size_key(needed)}, {swap}"
         wants_last = _looks_channels_last(needed)
-        as_shape = self.key == "Shape" or len(needed) > 3 or channels_last or wants_last
+        as_shape = self.key == "Shape" or None in needed or len(needed) > 3 or channels_last or wants_last
         setting = _shape_key(needed) if as_shape else _size_key(needed)
         layout = " and Layout=HWC" if wants_last and not channels_last else ""
-        free = " (any number for ?)" if None in needed else ""
+        free = " (or any number for -1)" if None in needed else ""
         return f"write {setting}{free}{layout}, with transformations that yield it"
 
 
@@ -96,4 +97,4 @@ def _size_key(shape: Shape) -> str:
 
 
 def _shape_key(shape: Shape) -> str:
-    return "Shape=" + format_shape(shape).replace("x", " ")
+    return "Shape=" + " ".join(str(size or -1) for size in shape)

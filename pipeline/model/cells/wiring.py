@@ -10,6 +10,7 @@ from typing import Any
 from pipeline.model.cells.binding import Binding, can_cast, fit, fit_whole
 from pipeline.model.cells.piece import Piece, Port, load_piece
 from pipeline.model.cells.provided import Provided
+from pipeline.model.cells.recordings import recording_mismatch
 from pipeline.model.cells.sections import OnnxCell
 from pipeline.model.cells.steps import frame_by_frame, inlet, operation
 from pipeline.model.chain.links import Operation
@@ -282,6 +283,8 @@ class Wiring:
         shape = provided.shape_for(index, wanted.shape) if _ranked(piece, name) else None
         if shape is None:
             shape = self._regardless(piece, name, wanted, given.shape)
+        if shape is None and piece.stream.framing:
+            raise RecipeError(recording_mismatch(provided, index, piece, name))
         if shape is None:
             raise RecipeError(provided.mismatch(index, piece.node, name, wanted.shape))
         if not can_cast(given.dtype, wanted.dtype):

@@ -26,6 +26,9 @@ from pipeline.support.errors import Code, Problem, RecipeError, nearest
 
 T = TypeVar("T", bound=Section)
 
+GAP = "???"
+"""What `quantini init` writes for a value that it cannot tell."""
+
 
 @dataclass(frozen=True)
 class Key:
@@ -140,6 +143,10 @@ class _Reader:
     def _read(self, key: Key, entry: Entry) -> Any:
         sources: list[Entry] = []
         text = expand(self._document, self._raw, entry, environment=key.type.is_path, sources=sources).strip()
+        if text == GAP and (not key.type.item or key.type.item.is_number):
+            raise UnreadableError(
+                "is still to be filled in", f"replace {GAP} with the value that the training code uses"
+            )
         # A list of numbers, such as a size, is one value.
         gathers = key.is_family or bool(key.type.item and not key.type.item.is_number)
         judge_repeats(sources, budget=is_budget(key.name, getattr(self._kind, "ROLE", None)), gathers=gathers)
