@@ -6,6 +6,7 @@ from pipeline.ops.base import Operator
 
 ENTRIES = dict.fromkeys(("GRU", "LSTM", "RNN"), Operator(weights=((1, 1), (2, 1)), state=5))
 
+MOST_UNROLLED_STEPS = 128
 _MOST_HEADROOM = 12
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 
@@ -26,6 +26,10 @@ class Form(StrEnum):
     """Its integer kernel can give floats, so that a last result need not be rounded."""
     INTEGER_ROWS = "integer rows"
     """A Softmax or a normalization can stay between integer layers."""
+    INTEGER_RESULT = "integer result"
+    """Its integer kernel gives only integers, so that even a classifier's last result is rounded."""
+    SAME_ENCODING = "same encoding"
+    """Its integer kernel does not rescale, so its result has the encoding of its operands."""
     FOLDED_WEIGHTS = "folded weights"
     """Integer weights can be turned to floats once, when the model is loaded."""
     BIAS_APART = "bias apart"
@@ -41,6 +45,8 @@ class Kernels:
     costs: Mapping[Compute, float] = field(default_factory=dict)
     """Each precision, and roughly its time against the operator's in float."""
     forms: tuple[Form, ...] = ()
+    fixed_range: tuple[float, float] | None = None
+    """Where its integer kernel fixes the result's encoding: from its lowest level to one step past its highest."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,10 @@ class Backend:
     operators: Mapping[str, Kernels] = field(default_factory=dict)
     others: Kernels = field(default_factory=Kernels)
     """For every operator that is not listed."""
+    tables: bool = True
+    """Whether a chain of pointwise operators is rounded only at its ends. If not, each is a kernel of its own."""
+    symmetric_16_bits: bool = False
+    """Whether 16-bit activations must have a zero point of 0."""
 
     def kernels(self, operator: str) -> Kernels:
         return self.operators.get(operator, self.others)
@@ -69,9 +79,10 @@ class Backend:
     def without(self, *what: Compute | Form) -> Backend:
         def reduced(kernels: Kernels) -> Kernels:
             costs = {key: cost for key, cost in kernels.costs.items() if key not in what}
-            return Kernels(costs, tuple(form for form in kernels.forms if form not in what))
+            return replace(kernels, costs=costs, forms=tuple(form for form in kernels.forms if form not in what))
 
-        return Backend({name: reduced(each) for name, each in self.operators.items()}, reduced(self.others))
+        operators = {name: reduced(each) for name, each in self.operators.items()}
+        return replace(self, operators=operators, others=reduced(self.others))
 
 
 ANY_PRECISION = Kernels({Compute.INT8: 0.5, Compute.INT16: 1.0, Compute.WEIGHT_ONLY: 1.0, Compute.FLOAT: 1.0})

@@ -5,7 +5,7 @@ integer form. Anything that only leads to a float operator or an output stays fl
 nothing: that keeps attention masks, mixed-unit outputs and final logits out of every range.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import inf
 
@@ -92,10 +92,15 @@ class Placement:
             return kind if product or Linear.of(node) else Kind.FLOAT
         if not operands or node.domain == DOMAIN:
             return Kind.FLOAT
-        if self._rules.backend.has(node.op_type, Form.INTEGER_ROWS):
+        backend = self._rules.backend
+        if backend.has(node.op_type, Form.INTEGER_ROWS):
             return Kind.RESCALING
         if kind not in (Kind.CLAMP, Kind.POINTWISE, Kind.BINARY):
             return kind
+        has_kernel = backend.tables or backend.has(node.op_type, Compute.INT8)
+        return self._classify_pointwise(node, kind, operands) if has_kernel else Kind.FLOAT
+
+    def _classify_pointwise(self, node: ir.Node, kind: Kind, operands: list[ir.Value]) -> Kind:
         roots = {self._roots.get(value, value) for value in operands}
         if len(roots) > 1:
             return kind if kind is Kind.BINARY else Kind.FLOAT
@@ -103,7 +108,7 @@ class Placement:
             return Kind.FLOAT
         if self._fuses(node, operands[0]):
             self.fused.add(node)
-        else:
+        elif self._rules.backend.tables:
             self._roots[node.outputs[0]] = roots.pop()
         return Kind.POINTWISE
 
@@ -149,7 +154,8 @@ class Placement:
         classifier head, where precision matters and speed does not."""
         shape = layer.outputs[0].shape
         is_head = shape is not None and all(size == 1 for size in list(shape)[2:])
-        return is_head or self._rules.backend.has(layer.op_type, Form.FLOAT_RESULT)
+        forms = self._rules.backend.kernels(layer.op_type).forms
+        return (is_head and Form.INTEGER_RESULT not in forms) or Form.FLOAT_RESULT in forms
 
     def unit_result(self, node: ir.Node) -> ir.Value:
         while (readers := self.readers(node.outputs[0])) and readers[0] in self.fused:
@@ -163,6 +169,32 @@ class Placement:
         in_a_table = value in self._roots and value in self._supplied and not value.is_graph_output()
         return in_a_table and all(self.kinds[node] is Kind.POINTWISE for node in readers)
 
+    def _unscaled(self) -> Iterator[tuple[ir.Value, ir.Value]]:
+        """Operands that share the result's encoding. One of several keeps its own if others read it too."""
+        for node, kind in self.kinds.items():
+            integer = node in self.integer_nodes and kind is not Kind.FLOAT
+            if integer and self._rules.backend.has(node.op_type, Form.SAME_ENCODING):
+                operands = self.operands(node)
+                shared = (value for value in operands if len(operands) == 1 or len(self.readers(value)) == 1)
+                yield from ((value, node.outputs[0]) for value in shared)
+
+    def origins(self, group: Group) -> list[ir.Value]:
+        """The members that bring values of their own, which the others only move."""
+
+        def is_moved(value: ir.Value) -> bool:
+            node = value.producer()
+            return node is not None and self.kinds[node] is Kind.KEEPING and operand(node, 0) in group.members
+
+        return [value for value in group.members if not is_moved(value)]
+
+    def fixed_range(self, group: Group) -> tuple[float, float] | None:
+        """Where the backend dictates it. A state's input and an average stay within the range that they came from."""
+        computed = [value for value in self.origins(group) if value.name not in self._rules.state]
+        computed = [value for value in computed if not is_op(value.producer(), "AveragePool")]
+        nodes = [value.producer() if value in self._supplied else None for value in computed]
+        ranges = {self._rules.backend.kernels(node.op_type).fixed_range if node else None for node in nodes}
+        return ranges.pop() if len(ranges) == 1 else None
+
     def _group(self, state: Mapping[str, str]) -> list[Group]:
         group_of: dict[ir.Value, Group] = {}
         for value in (*self._graph.inputs, *(value for node in self._graph for value in node.outputs)):
@@ -174,9 +206,10 @@ class Placement:
             elif value in self._wanted and not self._is_inside_a_unit(value):
                 group_of[value] = Group()
         by_name = {value.name: value for value in group_of}
-        for first, second in state.items():
-            if first in by_name and second in by_name:
-                kept, merged = group_of[by_name[first]], group_of[by_name[second]]
+        carried = [(by_name.get(first), by_name.get(second)) for first, second in state.items()]
+        for first, second in (*self._unscaled(), *carried):
+            if first in group_of and second in group_of:
+                kept, merged = group_of[first], group_of[second]
                 group_of = {value: kept if group is merged else group for value, group in group_of.items()}
         for value, group in group_of.items():
             group.members.append(value)

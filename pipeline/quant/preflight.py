@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from pipeline.ir.editing import name_of, origins
 from pipeline.model.network import Network
+from pipeline.ops import recurrent
 from pipeline.qgraph.backend import Backend, Compute
 from pipeline.qgraph.plan import SPLIT_INPUT, Plan
 from pipeline.quant.precision.promotions import from_overrides, matches
@@ -78,10 +79,13 @@ def _names(model: onnx.ModelProto) -> list[str]:
 def prepared_for(network: Network, backend: Backend) -> onnx.ModelProto:
     from pipeline.model.passes import prepare
     from pipeline.model.passes.branches import Branches
+    from pipeline.model.passes.recurrent import unrolled
 
-    if not backend.kernels("If").costs:
-        return prepare(network, Branches.INLINE)
-    return prepare(network, Branches.HOIST if backend.precision is Compute.INT8 else Branches.KEEP)
+    ifs = Branches.HOIST if backend.precision is Compute.INT8 else Branches.KEEP
+    source = prepare(network, ifs if backend.kernels("If").costs else Branches.INLINE)
+    lacking = [name for name in recurrent.ENTRIES if not backend.kernels(name).costs]
+    stepwise = unrolled(replace(network, model=source), lacking)
+    return prepare(stepwise) if stepwise else source
 
 
 def outline(network: Network, quantization: Quantization, overrides: Sequence[Override], backend: Backend) -> Plan:

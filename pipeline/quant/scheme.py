@@ -19,6 +19,7 @@ _FULL_RANGE = {Profile.FULL_RANGE, Profile.SYMMETRIC}
 class Scheme:
     activation_bits: int = 8
     symmetric: bool = False
+    symmetric_16_bits: bool = False
     power_of_two: bool = False
     weight_bits: int = 8
     per_channel: bool = True
@@ -46,12 +47,13 @@ class Scheme:
 
     def on(self, backend: Backend) -> Scheme:
         """Only sums that may saturate cost the weights a bit."""
-        return replace(self, saturation_safe=self.saturation_safe and backend.has_layers(Form.HOST_SUMS))
+        safe = self.saturation_safe and backend.has_layers(Form.HOST_SUMS)
+        return replace(self, saturation_safe=safe, symmetric_16_bits=backend.symmetric_16_bits)
 
     def encoding(self, low: float, high: float, bits: int) -> Encoding:
         """The encoding nearest to this range on which zero is exact."""
         low, high = min(low, 0.0), max(high, 0.0)
-        if self.symmetric:
+        if self.symmetric or (bits == 16 and self.symmetric_16_bits):
             return Encoding(f"int{bits}", self._scale(max(-low, high) / (2 ** (bits - 1) - 1)), 0)
         top = 2**bits - 1
         if low == -high < 0:
@@ -61,6 +63,13 @@ class Scheme:
         # A scale rounded up leaves spare levels, which the two ends share.
         zero_point = round(top * low / (low - high)) if low < 0 else 0
         return Encoding(f"uint{bits}", scale, zero_point)
+
+    def fixed_encoding(self, low: float, high: float, bits: int) -> Encoding:
+        """For a kernel that dictates its result's range, whatever the profile."""
+        if bits == 16 and self.symmetric_16_bits:
+            return Encoding("int16", max(-low, high) / 2**15, 0)
+        scale = (high - low) / 2**bits
+        return Encoding(f"uint{bits}", scale, round(-low / scale))
 
     def _scale(self, step: float) -> float:
         step = max(step, _SMALLEST_SCALE)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from pipeline.ir.editing import attribute, constant, is_op, name_of, node_key, operand, origins, reads, required
+from pipeline.model.passes.recurrent import is_unrolled
 from pipeline.ops.base import Kind
 from pipeline.ops.linear import Linear
 from pipeline.ops.table import operator
@@ -74,6 +75,7 @@ def choose_strategy(model: ir.Model, request: Request, sizes: Mapping[str, float
     weighted = [node for node in graph if operator(node).weights and operator(node).kind is not Kind.KEEPING]
     pinned = _pinned(weighted, request)
     front_end, loop = _front_end(graph).intersection(weighted), _feedback(graph, request.network.state)
+    loop |= set(filter(is_unrolled, graph))
     fragile = bool(front_end or loop or any(operator(node).state for node in weighted))
     islands = _islands(placement)
     work = {node_key(node): _work(node, sizes) for node in weighted}

@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from pipeline.ir.editing import Editor, is_op, name_of, node_key, remove_unused
+from pipeline.ops.linear import Linear
 from pipeline.qgraph.backend import Compute
 from pipeline.qgraph.encoding import Encoding, Mode
 from pipeline.quant.calibration.chunks import Chunks
@@ -70,14 +71,18 @@ class CalibratedModel:
     def encoding(self, group: Group, bits: int) -> Encoding:
         """The range that the histogram alone suggests."""
         histogram, scheme = self.histograms[group.name], self.scheme
-        full_gate = is_op(group.members[0].producer(), "HardSigmoid") and histogram.high == 1
+        if fixed := self.placement.fixed_range(group):
+            return scheme.fixed_encoding(*fixed, bits)
+        alone = len(self.placement.origins(group)) == 1
+        full_gate = alone and is_op(group.members[0].producer(), "HardSigmoid") and histogram.high == 1
         if full_gate and not scheme.symmetric and not scheme.power_of_two:
             # With a half on the grid, every step of the gate's input maps onto one of these.
             return scheme.encoding(0, (2**bits - 1) / (2**bits - 2), bits)
         return choose_encoding(histogram, self.request.calibration, scheme, bits, self.limits(group))
 
     def limits(self, group: Group) -> tuple[float, float]:
-        return limits(group.members[0], visible=self.placement.is_visible(group.members[0]))
+        ends = [limits(value, visible=self.placement.is_visible(value)) for value in self.placement.origins(group)]
+        return min(low for low, _ in ends), max(high for _, high in ends)
 
     @cached_property
     def weight_count(self) -> int:
@@ -157,7 +162,9 @@ def calibrate(
     fixed = shared if request.quantization.equalize else frozenset(map(node_key, model.graph))
     modes, rules = smooth(editor, observer, dynamic, fixed, _PRODUCT_NOISE[effort]), rules_for(request, strategy)
     placement = Placement(model, rules)
-    groups = find_groups(placement, allow_mul=strategy.backend.has("Mul", Compute.INT8)) if equalize else []
+    # Only within a table is a Mul free of rounding.
+    allow_mul = strategy.backend.tables and strategy.backend.has("Mul", Compute.INT8)
+    groups = find_groups(placement, allow_mul=allow_mul) if equalize else []
     groups = [g for g in groups if shared.isdisjoint(node_key(layer.node) for layer in (*g.writers, *g.readers))]
     means, equalized, spent = _balance(request, editor, observer, placement, groups, time_for_muls)
     placement = Placement(model, rules)
@@ -180,9 +187,9 @@ def _balance(
     """Equalize the model in place. Returns the layers' input means, how many groups changed, and their Muls' time."""
     axes = channel_axes(groups, placement)
     summaries = channel_summaries(observer, axes) if axes else {}
-    means = {
-        node_key(each.node): summaries[name_of(each.source)].mean for each in placement.layers() if each.source in axes
-    }
+    # Two layers may read one tensor along different axes, and it is measured along one.
+    measured = (each for each in placement.layers() if each.source in axes and _reads_along(each, axes[each.source]))
+    means = {node_key(each.node): summaries[name_of(each.source)].mean for each in measured}
     scheme, noise = Scheme.of(request.quantization).on(request.backend), _WEIGHT_NOISE[request.quantization.effort]
     chosen = [
         (group, *found) for group in groups if (found := choose_scales(group, summaries, placement, scheme, noise))
@@ -197,6 +204,10 @@ def _balance(
         means |= {node_key(layer.node): means[node_key(layer.node)] * scales for layer in group.readers}
     remove_unused(editor.model, request.network.probes)
     return means, len(applied), sum(price for price in prices if price < math.inf)
+
+
+def _reads_along(layer: Linear, axis: int) -> bool:
+    return layer.channel_axis == axis or bool(layer.rank and (layer.channel_axis - axis) % layer.rank == 0)
 
 
 def _mul_time(values: Iterable[ir.Value], sizes: Mapping[str, float]) -> float:

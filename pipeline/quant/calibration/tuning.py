@@ -69,7 +69,8 @@ def tune_ranges(
     One is kept if held-back samples agree that it is better.
     """
     affordable = int(_TUNING_WORK / (len(_FACTORS) * chunks.sample_count * chunks.cost))
-    groups = {group.name: group for group in calibrated.placement.groups if group.name not in calibrated.splits}
+    free = (group for group in calibrated.placement.groups if not calibrated.placement.fixed_range(group))
+    groups = {group.name: group for group in free if group.name not in calibrated.splits}
     costly = [name for name, error in errors.items() if error > _WORTH_TUNING * total and name in groups]
     held_back = np.array([chunks.is_held_back(index) for index in range(len(chunks))])
     trials, encodings = Trials(calibrated, chunks), dict(calibrated.encodings)
