@@ -29,6 +29,6 @@ $(BIN)/pip:
 
 # pnnx and silero-vad depend on torch, but the converter and the models inside them do not need it.
 .venv/.development: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet -e '.[dev,runtimes,cluster]'
+	$(BIN)/python -m pip install --quiet -e '.[dev,runtimes,tflite,vela,cluster]'
 	$(BIN)/python -m pip install --quiet --no-deps 'pnnx>=20261020' 'silero-vad==6.3'
 	touch $@ .venv/.product

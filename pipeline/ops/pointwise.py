@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
-from typing import Any, TypeAlias
+from functools import partialmethod, reduce
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -12,12 +12,28 @@ from pipeline.ops.base import OPEN, Attributes, Channels, Ends, Kind, Operator, 
 Operand: TypeAlias = Any
 """A `Traced`, an array or a number."""
 
+_NUMPY_NAMES = {"subtract": "sub", "multiply": "mul", "divide": "div"}
+
 
 class Traced:
     """A backend's float tensor, which NumPy's functions and Python's operators extend with further steps."""
 
-    def apply(self, function: str, *operands: Operand) -> "Traced":
+    def apply(self, function: str, *operands: Operand) -> Self:
         raise NotImplementedError
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Operand) -> Self:
+        return self.apply(_NUMPY_NAMES.get(function.__name__, function.__name__), *operands)
+
+    def _left(self, function: str, other: Operand) -> Self:
+        return self.apply(function, self, other)
+
+    def _right(self, function: str, other: Operand) -> Self:
+        return self.apply(function, other, self)
+
+    __add__ = __radd__ = partialmethod(_left, "add")
+    __mul__ = __rmul__ = partialmethod(_left, "mul")
+    __sub__, __rsub__ = partialmethod(_left, "sub"), partialmethod(_right, "sub")
+    __truediv__, __rtruediv__ = partialmethod(_left, "div"), partialmethod(_right, "div")
 
 
 def _sigmoid(x: Operand) -> Operand:

@@ -11,6 +11,7 @@ _MODULES = (
     "quant.settings",
     "backends.onnx.sections",
     "backends.c.sections",
+    "backends.tflite.sections",
     "backends.vendors",
     "verify.sections",
     "sweep.sections",

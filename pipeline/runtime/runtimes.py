@@ -37,6 +37,8 @@ class Runtime:
     """That operator is ONNX Runtime's own."""
     takes_any_model: bool = True
     """False where it runs the export alone, so that a node cannot be tried in isolation."""
+    export_type: str = ""
+    """For one that runs no ONNX file, the `Type` of the export that it runs."""
     reaches_inside: bool = True
     """Whether it can return inner tensors."""
     keeps_shapes: bool = True

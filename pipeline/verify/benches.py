@@ -53,8 +53,8 @@ class Benches:
             self.exporter.backend().precision, Form.FLOAT32
         )
         form = next(form for form in (own, Form.FLOAT32, Form.INT8) if all(form in each.forms for each in runtimes))
-        # A C export is driven with floats even where it takes codes.
-        needs_floats = self.plan.integer_io and any(each.name == "c" for each in runtimes)
+        # A C or TFLite export is driven with floats even where it takes codes.
+        needs_floats = self.plan.integer_io and any(each.export_type for each in runtimes)
         if form is own and self.exporter.TYPE == "ONNX" and self.exporter.artifact(self.folder) and not needs_floats:
             return Choice(form, "export")
         return Choice(form, "float" if form is Form.FLOAT32 else "qdq")

@@ -45,15 +45,18 @@ def verify(
     """
     export = section.export_name(exports)
     with tempfile.TemporaryDirectory(prefix="quantini-") as scratch, ExitStack() as stack:
-        benches = Benches(section, plans.of(export), exports[export], folder / export, samples, Path(scratch))
-        in_c = benches
-        if (c := section.c_export_name(exports)) not in (None, export):  # It has a plan of its own.
-            (Path(scratch) / "c").mkdir()
-            in_c = Benches(section, plans.of(str(c)), exports[str(c)], folder / str(c), samples, Path(scratch, "c"))
         listed = section.listed_runtimes()
-        runtimes = [_equipped(each, in_c if each.name == "c" else benches, directory) for each in listed]
+        chosen = {each.name: str(section.export_for(each, exports)) for each in listed}
+        by_export = {  # Each has a plan of its own.
+            own: Benches(
+                section, plans.of(own), exports[own], folder / own, samples, Path(tempfile.mkdtemp(dir=scratch))
+            )
+            for own in chosen.values()
+        }
+        benches = {runtime: by_export[own] for runtime, own in chosen.items()}
+        runtimes = [_equipped(each, benches[each.name], directory) for each in listed]
         reference, *others = (stack.enter_context(Child(runtime, section.timeout)) for runtime in runtimes)
-        verification = _Verification(section, in_c if listed[0].name == "c" else benches, in_c, reference)
+        verification = _Verification(section, benches, reference)
         for child in progress(others or [reference], f"Verifying {export}", len(others) or 1):
             verification.examine(child)
             child.close()
@@ -70,7 +73,7 @@ def _equipped(runtime: Runtime, benches: Benches, directory: Path) -> Runtime:
     section, folder = benches.section, benches.folder.absolute()
     if runtime.name == "command":
         return runtime.with_options(command=section.command, directory=str(directory.absolute()), export=str(folder))
-    if runtime.name == "c":
+    if runtime.export_type:
         (plan := benches.scratch / "plan.zip").write_bytes(save_plans(Plans((benches.plan,))))
         keys = TypeAdapter(type(benches.exporter)).dump_python(benches.exporter, mode="json")
         return runtime.with_options(keys=keys, plan=str(plan), folder=str(folder))
@@ -78,9 +81,9 @@ def _equipped(runtime: Runtime, benches: Benches, directory: Path) -> Runtime:
 
 
 class _Verification:
-    def __init__(self, section: Verify, benches: Benches, in_c: Benches, reference: Child) -> None:
+    def __init__(self, section: Verify, benches: Mapping[str, Benches], reference: Child) -> None:
         self._section = section
-        self._benches, self._in_c = benches, in_c
+        self._benches = benches
         self._reference = reference
         self._ran: dict[tuple[str, Path, str], bool] = {}
         self.records: dict[str, Record] = {}
@@ -107,7 +110,7 @@ class _Verification:
                 self.notices += trace.notices
 
     def _benches_for(self, child: Child) -> Benches:
-        return self._in_c if child.runtime.name == "c" else self._benches
+        return self._benches[(child if child.runtime.export_type else self._reference).runtime.name]
 
     def _enrol(self, child: Child) -> tuple[Choice, Tolerances]:
         child.start()

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from pipeline import backends
 from pipeline.backends.base import Exporter
+from pipeline.backends.tflite.settings import Interpreter
 from pipeline.model.network import Network
 from pipeline.qgraph.backend import Backend, Compute
 from pipeline.quant.settings import Override, Precision, Profile, Quantization
@@ -23,17 +24,28 @@ from pipeline.support.errors import QuantiniError, SectionError, SizeError, comm
 from pipeline.verify.sizes import parse_size, size_problems
 
 _Decibels = Annotated[float, Field(ge=0, le=300)]
-RUNTIMES = ONNX_RUNTIMES | {
-    "c": Runtime(
-        "c",
-        Path(backends.__file__).with_name("adapter.py"),
-        install="install a C compiler and make",
-        forms=frozenset({Form.INT8}),
-        takes_any_model=False,
-        can_leak=False,
-        keeps_shapes=False,
+_C = Runtime(
+    "c",
+    Path(backends.__file__).with_name("adapter.py"),
+    install="install a C compiler and make",
+    forms=frozenset({Form.INT8}),
+    takes_any_model=False,
+    export_type="C",
+    can_leak=False,
+    keeps_shapes=False,
+)
+_TFLITE = {
+    str(each): replace(
+        _C,
+        name=str(each),
+        options={"runtime": str(each), "distribution": each.distribution},
+        packages=(each.package,),
+        install=f"pip install {each.distribution}",
+        export_type="TFLite",
     )
+    for each in Interpreter
 }
+RUNTIMES = ONNX_RUNTIMES | {"c": _C} | _TFLITE
 _PLACEHOLDERS = ("inputs", "outputs", "model", "export")
 _PROVIDER_FIX = (
     "install the build of ONNX Runtime that has this provider, such as pip install onnxruntime-gpu, "
@@ -58,7 +70,8 @@ class Verify(Section):
     """The NAME of an `[export.NAME]` section. Unset: the recipe's only export."""
     runtimes: Annotated[tuple[str, ...], Field(min_length=1)] = ("onnxruntime-unoptimized", "onnxruntime")
     """The first is the reference: `onnxruntime`, `onnxruntime-unoptimized`, `onnxruntime-other`, `tract`, `tract-f16`,
-    `ncnn`, `ncnn-vulkan`, `openvino`, `c` or `command`. `onnxruntime:CUDA` picks an execution provider."""
+    `ncnn`, `ncnn-vulkan`, `openvino`, `c`, `litert`, `litert-reference`, `tflite-micro` or `command`.
+    `onnxruntime:CUDA` picks an execution provider."""
     samples: Annotated[int, Field(ge=1)] = 8
     """How many inputs to compare on."""
     sizes: tuple[str, ...] = ()
@@ -114,9 +127,10 @@ class Verify(Section):
             raise SectionError("Export", message, fix=fix)
         return self.export
 
-    def c_export_name(self, exports: Mapping[str, Exporter]) -> str | None:
-        """The export that the runtime `c` runs."""
-        return next((name for name in (self.export_name(exports), *exports) if exports[name].TYPE == "C"), None)
+    def export_for(self, runtime: Runtime, exports: Mapping[str, Exporter]) -> str | None:
+        """The section's own, unless the runtime runs only another type."""
+        names = (self.export_name(exports), *exports)
+        return next((name for name in names if runtime.export_type in ("", exports[name].TYPE)), None)
 
     def listed_runtimes(self) -> list[Runtime]:
         return [self._runtime(word) for word in self.runtimes]
@@ -167,22 +181,26 @@ class Verify(Section):
 
     def _export_problems(self, exports: Mapping[str, Exporter]) -> Iterator[SectionError]:
         try:
-            c_export = self.c_export_name(exports)
+            self.export_name(exports)
         except SectionError as error:
             yield error
             return
         reference, *others = self.listed_runtimes()
-        if c_export is None and any(runtime.name == "c" for runtime in (reference, *others)):
-            yield SectionError("Runtimes", "c needs a C export", fix="add [export.c] with Type=C")
+        for runtime in (each for each in (reference, *others) if self.export_for(each, exports) is None):
+            kind = runtime.export_type
+            fix = f"add [export.{kind.lower()}] with Type={kind}"
+            yield SectionError("Runtimes", f"{runtime.name} needs a {kind} export", fix=fix)
         for other in others:
-            if not reference.forms & other.forms:
+            if not reference.forms & other.forms or len({reference.export_type, other.export_type} - {""}) > 1:
                 message = f"no model runs on both {reference.name} and {other.name}"
                 yield SectionError("Runtimes", message, fix="list onnxruntime first, as the reference")
 
     def _size_problems(self, network: Network) -> Iterator[SectionError]:
-        if self.sizes and "c" in map(_base_name, self.runtimes):
+        fixed = next((runtime for runtime in self.listed_runtimes() if runtime.export_type), None)
+        if self.sizes and fixed:
             sizes = ", ".join(format_shape(spec.shape) for spec in network.inputs.values())
-            yield SizeError("Sizes", f"a C export takes only {sizes}", fix="try sizes in a section without c")
+            fix = f"try sizes in a section without {fixed.name}"
+            yield SizeError("Sizes", f"a {fixed.export_type} export takes only {sizes}", fix=fix)
         for size in self.sizes:
             yield from size_problems(size, network)
 

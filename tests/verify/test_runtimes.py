@@ -124,6 +124,21 @@ def test_the_c_export_is_compared_layer_by_layer(tmp_path, program):
     assert {"active", "middle", "y"} <= {row["name"] for row in result.facts["runtimes"]["c"]["tensors"]}
 
 
+def test_the_tflite_export_is_compared_layer_by_layer_in_each_runtime(tmp_path):
+    pytest.importorskip("tflite_micro")
+    runtimes = "onnxruntime-unoptimized litert tflite-micro"
+    result = run(tmp_path, more="[export.lite]\nType=TFLite", Export="lite", Runtimes=runtimes)
+
+    assert result.status == 0
+    for name in ("litert", "tflite-micro"):
+        assert {"active", "middle", "y"} <= {row["name"] for row in result.facts["runtimes"][name]["tensors"]}
+
+
+def test_a_tflite_runtime_needs_its_export(tmp_path, capsys):
+    assert run(tmp_path, Runtimes="onnxruntime litert").status == 2
+    assert "add [export.tflite] with Type=TFLite" in capsys.readouterr().err
+
+
 def test_another_interpreter_runs_only_when_allowed(tmp_path, capsys):
     recipe = {"Runtimes": "onnxruntime onnxruntime-other", "Interpreter": sys.executable}
     assert run(tmp_path, **recipe).status == 2

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pipeline.backends.base import Context
 from pipeline.backends.c import footprint, syntax
@@ -25,7 +24,7 @@ from pipeline.backends.c.settings import CSettings, Rescaling
 from pipeline.backends.c.source import port_names, write_steps
 from pipeline.backends.c.vectors import INITIAL_STATE, initial_state_bytes, make_vectors
 from pipeline.qgraph.plan import Plan
-from pipeline.recipe.spec import Spec, format_shape
+from pipeline.recipe.spec import Spec
 from pipeline.support.errors import ModelError
 
 FOOTPRINT = "footprint.json"
@@ -122,16 +121,7 @@ def _copied_files(chosen: Design) -> dict[str, str]:
 
 def render(names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, str]:
     """`names` gives each template's file."""
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"shape": format_shape} | {
-        function.__name__: function for function in (syntax.comment, syntax.string, syntax.number, syntax.c_type)
-    }
+    environment = syntax.templates(__package__)
     return {name: environment.get_template(f"{template}.j2").render(values) for template, name in names.items()}
 
 

@@ -61,9 +61,7 @@ class CSettings(Exporter):
     """A limit on the instructions of one inference of the network. It needs `Cpu`, its cross-compiler and QEMU."""
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", self.prefix):
-            problem = f"{self.prefix!r} cannot start a C identifier"
-            raise SectionError("Prefix", problem, fix="use a letter, then up to 39 letters, digits or underscores")
+        require_identifier(self.prefix)
         if self.stem.lower() in _TAKEN or self.stem.lower().startswith(("q_", "model_run_")):
             problem = f"{self.stem}.h would clash with a header that the export uses"
             raise SectionError("Prefix", problem, fix="choose another prefix, such as the model's name")
@@ -90,6 +88,12 @@ class CSettings(Exporter):
     @property
     def flash_limit(self) -> int | None:
         return _size("MaxFlash", self.max_flash)
+
+
+def require_identifier(prefix: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
+        problem = f"{prefix!r} cannot start a C identifier"
+        raise SectionError("Prefix", problem, fix="use a letter, then up to 39 letters, digits or underscores")
 
 
 def _size(key: str, text: str | None) -> int | None:

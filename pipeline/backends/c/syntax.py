@@ -5,13 +5,27 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pipeline.recipe.spec import Array
+from pipeline.recipe.spec import Array, format_shape
 
 _WIDTH = 116
 _LONGEST_TEXT = 200
 WORDS_FROM = 32768
 """Larger byte arrays are written as 64-bit words, which compile several times faster."""
+
+
+def templates(package: str) -> Environment:
+    """Those in a package's `templates` folder, with this module's spellings as filters."""
+    environment = Environment(
+        loader=PackageLoader(package),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"shape": format_shape} | {each.__name__: each for each in (comment, string, number, c_type)}
+    return environment
 
 
 def c_type(dtype: str) -> str:

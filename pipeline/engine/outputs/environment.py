@@ -13,7 +13,7 @@ from pipeline.engine.digest import digest, file_digest
 from pipeline.engine.outputs.origin import code_hash, source_url
 from pipeline.recipe.sections.registry import Role, section_types
 
-_OPTIONAL = ("ncnn", "openvino", "pnnx", "tract")
+_OPTIONAL = ("ai-edge-litert", "ethos-u-vela", "ncnn", "openvino", "pnnx", "tflite-micro", "tract")
 
 
 def code_digest() -> str:

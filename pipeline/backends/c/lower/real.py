@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partialmethod
 from math import prod
 
 import numpy as np
@@ -14,16 +13,11 @@ from pipeline.backends.c.program import Tensor
 from pipeline.ops.base import UnsupportedError
 from pipeline.ops.pointwise import Operand, Traced
 
-_NUMPY_NAMES = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
-
 
 @dataclass(frozen=True)
 class Real(Traced):
     builder: Builder
     tensor: Tensor
-
-    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Operand) -> "Real":
-        return self.apply(_NUMPY_NAMES.get(function.__name__, function.__name__), *operands)
 
     def apply(self, function: str, *operands: Operand) -> "Real":
         if function not in {*UNARY, *BINARY}:
@@ -43,17 +37,6 @@ class Real(Traced):
         rows = builder.reshape(rows, (prod(kept), rows.size // prod(kept)))
         result = builder.emit(ops.FloatReduce((rows,), builder.new((prod(kept), 1), None), function))
         return Real(builder, builder.reshape(result, kept))
-
-    def _left(self, function: str, other: Operand) -> "Real":
-        return self.apply(function, self, other)
-
-    def _right(self, function: str, other: Operand) -> "Real":
-        return self.apply(function, other, self)
-
-    __add__ = __radd__ = partialmethod(_left, "add")
-    __mul__ = __rmul__ = partialmethod(_left, "mul")
-    __sub__, __rsub__ = partialmethod(_left, "sub"), partialmethod(_right, "sub")
-    __truediv__, __rtruediv__ = partialmethod(_left, "div"), partialmethod(_right, "div")
 
 
 def real_operand(builder: Builder, symbol: Symbol) -> Operand:

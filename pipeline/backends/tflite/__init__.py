@@ -1,0 +1,1 @@
+"""The TFLite export: a flatbuffer written straight from the plan, and what TFLite Micro needs beside it."""
