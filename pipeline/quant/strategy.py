@@ -195,6 +195,8 @@ def _feedback(graph: ir.Graph, state: Mapping[str, str]) -> set[ir.Node]:
 def _before_rows(placement: Placement, backend: Backend) -> set[str]:
     """What leads from the last layers to an integer Softmax or normalization, which magnify its errors."""
     rows = (node for node in placement.integer_nodes if backend.has(node.op_type, Form.INTEGER_ROWS))
+    # One with a fixed result has one width throughout, and many NPUs take only 8 bits.
+    rows = (node for node in rows if not backend.kernels(node.op_type).fixed_range)
     pending, found = [value for node in rows for value in placement.operands(node)], set[str]()
     while pending:
         value = pending.pop()
