@@ -39,13 +39,15 @@ def find_groups(placement: Placement, *, allow_mul: bool) -> list[EqualizationGr
     seeds += [(layer.node.outputs[0], layer, layer.outputs) for layer in layers]
     groups = []
     claimed: set[ir.Value] = set()
+    blocked: set[tuple[ir.Value, int]] = set()  # Else each layer of a long residual stream would walk all of it.
     for value, layer, channels in seeds:
-        if value in claimed or not layer.rank or channels == 1:
+        if value in claimed or not layer.rank or channels == 1 or (value, layer.channel_axis % layer.rank) in blocked:
             continue
         walk = _Walk(placement, EqualizationGroup(channels))
         try:
             walk.visit(value, layer.channel_axis % layer.rank)
         except _BlockedError:
+            blocked.update(walk.group.axes.items())
             continue
         group = walk.group
         needs_mul = group.mul_after or group.mul_before
