@@ -77,15 +77,19 @@ def _gelu(x: Operand, approximate: str) -> Operand:
 def _power(x: Operand, exponent: Operand) -> Operand:
     if not isinstance(x, Traced) and not isinstance(exponent, Traced):
         return x**exponent
-    if isinstance(exponent, Traced) or np.size(exponent) != 1:
-        raise UnsupportedError("its exponent is not one constant")
+    if isinstance(exponent, Traced):
+        raise UnsupportedError("its exponent is computed", fix="write it as exp(exponent * log(base))")
+    if np.size(exponent) != 1:
+        odd = (exponent % 2 == 1).astype(np.float32)
+        return np.exp(np.log(_abs(x)) * exponent) * (_clip(x * 1e30, -1, 1) * odd + (1 - odd))
     power = float(np.ravel(exponent)[0])
     if power == 0.5:
         return np.sqrt(x)
     if power.is_integer() and 1 <= abs(power) <= 8:
         product = reduce(np.multiply, [x] * int(abs(power)))
         return product if power > 0 else 1 / product
-    return np.exp(np.log(_abs(x) if power % 2 == 0 else x) * power)
+    magnitude = np.exp(np.log(_abs(x) if power.is_integer() else x) * power)
+    return magnitude * _clip(x * 1e30, -1, 1) if power % 2 == 1 else magnitude
 
 
 def _clip_ends(at: Attributes, low: Operand = None, high: Operand = None) -> Ends:

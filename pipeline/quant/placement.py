@@ -233,7 +233,7 @@ def float_nodes(placement: Placement) -> list[ir.Node]:
     return [
         node
         for node, kind in placement.kinds.items()
-        if (node not in placement.integer_nodes or kind is Kind.FLOAT)
+        if (node not in placement.integer_nodes or (kind is Kind.FLOAT and not operator(node).weights))
         and node.domain != DOMAIN
         and kind not in (Kind.KEEPING, Kind.MEASURING)
         and any(value.dtype == ir.DataType.FLOAT for value in node.outputs)

@@ -288,6 +288,7 @@ class Recurrent(Op):
     """From (steps, sequences, inputs), and an initial state and cells of (sequences, units), to each step's state.
 
     Only an LSTM reads the cells, which are floats. Its last cells are two further steps: whole parts, then fractions.
+    A fourth input is the sigmoid's table, which all layers share.
     """
 
     cell: Cell
@@ -295,7 +296,6 @@ class Recurrent(Op):
     recurrent: Projection
     headroom: int
     """The state spans plus and minus `2^headroom`."""
-    sigmoid: Array
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ class Fact(Flag):
     SHAPES = auto()
     NO_KNOWN_IFS = auto()
     NO_SEQUENCES = auto()
+    NAMED_RECURRENCES = auto()
     PLAIN_CASTS = auto()
     STANDARD_OPERATORS = auto()
     FLOAT32 = auto()

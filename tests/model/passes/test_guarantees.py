@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 import pytest
-from onnx import TensorProto, ValueInfoProto, helper
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper, parser
 
 from pipeline.ir.editing import attribute, constant, is_op, operand
 from pipeline.model.passes import PASSES
@@ -60,6 +60,21 @@ class Untidy(RandomGraph):
         halves = self.op("SplitToSequence", x, np.array(2), axis=1)
         return self.op("Mul", self.op("ConcatFromSequence", halves, axis=1), self.op("CastLike", np.array(2), x))
 
+    def looped(self, x):
+        """An RNN of one step."""
+        body = parser.parse_graph("""body (int64 turn, bool on, float[N,4] state) => (bool again, float[N,4] later) {
+            step = Gather(steps, turn)
+            heard = MatMul(step, eye)
+            recalled = MatMul(state, eye)
+            both = Add(heard, recalled)
+            later = Tanh(both)
+            again = Identity(on)
+        }""")
+        flat = self.head(x)
+        body.node[0].input[0] = self.op("Unsqueeze", flat, np.array([0]))
+        body.initializer.append(numpy_helper.from_array(np.eye(4, dtype=np.float32), "eye"))
+        return self.gate(x, self.op("Loop", np.array(1), "", flat, body=body))
+
     def mixed_channels(self, x):
         return self.op("Einsum", x, self.weights(4, 4), equation="nchw,dc->ndhw")
 
@@ -68,7 +83,7 @@ class Untidy(RandomGraph):
 
     def build(self):
         steps = [self.product, self.wide, self.pad_some_axes, self.resize_some_axes, self.wrapped_softmax]
-        steps += [self.known_if, self.listed, self.scaled, self.mixed_channels]
+        steps += [self.known_if, self.listed, self.scaled, self.looped, self.mixed_channels]
         x = "x"
         for step in self.rng.permutation([*steps, self.normalized_layer, self.hard_swish]):
             x = self.op("Tanh", step(x))
@@ -84,6 +99,7 @@ BREACHES = {
     Fact.SHAPES: lambda n: n.outputs[0].shape is None,
     Fact.NO_KNOWN_IFS: lambda n: is_op(n, "If"),
     Fact.NO_SEQUENCES: lambda n: "Sequence" in n.op_type,
+    Fact.NAMED_RECURRENCES: lambda n: is_op(n, "Loop"),
     Fact.PLAIN_CASTS: lambda n: is_op(n, "CastLike"),
     Fact.STANDARD_OPERATORS: lambda n: n.domain,
     Fact.FLOAT32: lambda n: n.outputs[0].dtype == ir.DataType.DOUBLE,

@@ -181,6 +181,8 @@ static int serve(void)
 #if defined(CHAIN)
 #include "model_run_chain.h"
 #elif defined(FEATURES)
+#include "model_run_summary.h"
+
 static void add_features(void *unused, const float *features)
 {
     (void)unused;
@@ -199,26 +201,22 @@ static void infer_on(void *unused, const float *features)
     (void)unused;
     for (i = 0; i < ports[0].count; ++i) set_value(&ports[0], i, features[i]);
     INFER(arena);
+    note_outputs(&ports[RUN_INPUTS]);
 }
 
-/* A model that is run along the recording is judged by its last outputs. */
 static int classify(const char *path)
 {
-    const port *scores = &ports[RUN_INPUTS];
-    int32_t i, best = 0;
     int status;
     clip audio;
     const char *problem = read_wav(path, &audio);
     if (problem) return refuse(path, problem);
     RESET(arena);
+    seen.frames = 0;
     status = FEATURES(audio.samples, audio.count, audio.rate, infer_on);
     free(audio.samples);
     if (status) return refuse(path, FEATURES_MESSAGE(status));
-    for (i = 1; i < scores->count; ++i) {
-        if (get_value(scores, i) > get_value(scores, best)) best = i;
-    }
     for (; *path; ++path) putchar((unsigned char)*path < ' ' ? '?' : *path);
-    printf("%s%s %ld\n", *LABEL((int)best) ? " " : "", LABEL((int)best), (long)best);
+    print_summary(&ports[RUN_INPUTS], (double)audio.count / audio.rate);
     return DONE;
 }
 #else
@@ -269,7 +267,7 @@ int main(int argc, char **argv)
 #endif
     if (argc < 2 || !strncmp(argv[1], "--", 2) || !strcmp(argv[1], "-h")) {
         const int asked = argc == 2 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"));
-        fputs("usage: model_run FILE.wav...                  each file's label, and its largest output's index\n"
+        fputs("usage: model_run FILE.wav...                  each file's label and largest output's index, or its values\n"
               "       model_run --wav IN.wav OUT.wav         audio to audio, aligned with its input\n"
               "       model_run --tensors IN.f32 OUT.f32     float32 inputs to outputs, without the front end\n"
               "       model_run --check IN.f32 EXPECTED.f32  the same, compared with known outputs\n"

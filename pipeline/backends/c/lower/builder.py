@@ -111,6 +111,7 @@ class Builder:
         self._reshaped_from: dict[Tensor, Tensor] = {}
         self._floats: dict[Tensor | Accumulator | Chain, Tensor] = {}
         self._overwritten: dict[Tensor, tuple[Tensor, Index]] = {}
+        self._shared: dict[tuple[bytes, Encoding], Tensor] = {}
         self.producers: dict[Tensor, Op] = {}
         self.encodings: dict[tuple[Tensor | Chain, Encoding], Tensor] = {}
         """What has been brought to an encoding already."""
@@ -128,6 +129,12 @@ class Builder:
     def constant(self, values: Array, encoding: Encoding | None = None) -> Tensor:
         stored = encoding.quantize(values.astype(np.float32)) if encoding else values.astype(np.float32)
         return self.emit(ops.Constant((), self.new(values.shape, encoding), np.asarray(stored)))
+
+    def shared(self, values: Array, encoding: Encoding) -> Tensor:
+        """A constant that is stored once, however many operations read it."""
+        if (key := (values.tobytes(), encoding)) not in self._shared:
+            self._shared[key] = self.constant(values, encoding)
+        return self._shared[key]
 
     def tensor(self, symbol: Symbol) -> Tensor:
         return symbol if isinstance(symbol, Tensor) else self.real(symbol)

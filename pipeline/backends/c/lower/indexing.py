@@ -56,6 +56,8 @@ def scatter(builder: Builder, node: Node) -> Tensor:
     if not positions.size:
         return given
     if (reduction := node.attributes.get("reduction", "none")) != "none":
+        if reduction not in _REDUCTIONS:
+            raise UnsupportedError(f"it reduces by {reduction}")
         return _reduced(builder, builder.real(given), positions.ravel(), builder.real(updates), _REDUCTIONS[reduction])
     data, patch = alike(builder, [given, updates], node.encodings[0])
     if (place := _box(positions.ravel(), data.shape)) is None:

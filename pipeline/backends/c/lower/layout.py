@@ -1,19 +1,25 @@
 """Operators that move values without changing them."""
 
+from dataclasses import replace
 from itertools import pairwise
 from math import prod
 
 import numpy as np
 
 from pipeline.backends.c import program as ops
-from pipeline.backends.c.lower.builder import Builder, Node, Symbol
-from pipeline.backends.c.lower.encode import alike, encoded
+from pipeline.backends.c.lower.builder import Builder, Chain, Node, Symbol
+from pipeline.backends.c.lower.encode import alike, chain_from, encoded
 from pipeline.backends.c.lower.indexing import take
+from pipeline.backends.c.lower.refusals import FOR_INFERENCE
 from pipeline.backends.c.program import Tensor
 from pipeline.ops.base import UnsupportedError
+from pipeline.qgraph.encoding import Encoding
+from pipeline.recipe.spec import Array
 
 
 def identity(builder: Builder, node: Node) -> Symbol:
+    if node.operator == "Dropout" and any(node.integers(2)):
+        raise UnsupportedError("it is in training mode", fix=FOR_INFERENCE)
     return node.input(0)
 
 
@@ -40,9 +46,19 @@ def squeeze(builder: Builder, node: Node) -> Tensor:
     return builder.reshape(x, change(np.broadcast_to(0, x.shape), tuple(axes) or None).shape)  # type: ignore[arg-type]
 
 
-def transpose(builder: Builder, node: Node) -> Tensor:
-    x = builder.tensor(node.input(0))
-    return builder.transpose(x, node.attributes.get("perm", range(len(x.shape))[::-1]))
+def transpose(builder: Builder, node: Node) -> Symbol:
+    """A chain's integers are moved in its place, so that scaled pixels need not become floats first."""
+    x = node.input(0)
+    order = list(node.attributes.get("perm", range(len(x.shape))[::-1]))
+    if not isinstance(x, Chain):
+        return builder.transpose(builder.tensor(x), order)
+    return replace(
+        x,
+        root=builder.transpose(x.root, order),
+        in_float=lambda: builder.transpose(builder.real(x), order),
+        axis=None if x.axis is None else order.index(x.axis),
+        in_stages=None,
+    )
 
 
 def expand(builder: Builder, node: Node) -> Tensor:
@@ -98,7 +114,8 @@ def move_blocks(builder: Builder, node: Node) -> Tensor:
     x, block = builder.tensor(node.input(0)), node.attributes["blocksize"]
     n, c, h, w = x.shape
     if node.operator == "SpaceToDepth":
-        moved = builder.transpose(builder.reshape(x, (n, c, h // block, block, w // block, block)), (0, 3, 5, 1, 2, 4))
+        order = (0, 1, 3, 5, 2, 4) if node.attributes.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+        moved = builder.transpose(builder.reshape(x, (n, c, h // block, block, w // block, block)), order)
         return builder.reshape(moved, (n, c * block**2, h // block, w // block))
     c //= block**2
     if node.attributes.get("mode") == "CRD":
@@ -109,13 +126,30 @@ def move_blocks(builder: Builder, node: Node) -> Tensor:
 
 
 def split_input(builder: Builder, node: Node) -> Tensor:
-    x, attributes, encoding = builder.real(node.input(0)), node.attributes, node.encodings[0]
+    given, attributes, encoding = node.input(0), node.attributes, node.encodings[0]
     if encoding is None:
         raise UnsupportedError("its result has no encoding")
-    rank = len(x.shape)
+    rank = len(given.shape)
     axis, (lowest, highest) = attributes["axis"] % rank, encoding.limits
     low = max(int(attributes["low"]), lowest - encoding.zero_point)
     high = min(int(attributes["high"]), highest - encoding.zero_point)
+    given = chain_from(builder, given) if isinstance(given, Tensor) and given.encoding else given
+    if isinstance(given, Chain) and given.root.itemsize == 1:
+        return _split_by_tables(builder, given, encoding, (low, high), node)
+    x = builder.real(given)
     pairs = builder.emit(ops.Split((x,), builder.new((*x.shape, 2), encoding), low, high, attributes["gain"]))
     halves = builder.transpose(pairs, (*range(axis), rank, *range(axis, rank)))
     return builder.reshape(halves, (*x.shape[:axis], 2 * x.shape[axis], *x.shape[axis + 1 :]))
+
+
+def _split_by_tables(builder: Builder, chain: Chain, encoding: Encoding, ends: tuple[int, int], node: Node) -> Tensor:
+    """For an input that arrives as bytes."""
+    step, gain = np.float32(encoding.scale), np.float32(node.attributes["gain"])
+
+    def coarse(values: Array) -> Array:
+        rounded: Array = np.clip(np.rint(chain.function(values) / step), *ends) * step
+        return rounded
+
+    functions = coarse, lambda values: (chain.function(values) - coarse(values)) * gain
+    halves = [encoded(builder, replace(chain, function=function), encoding) for function in functions]
+    return builder.concatenate(halves, node.attributes["axis"])

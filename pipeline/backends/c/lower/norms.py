@@ -9,6 +9,7 @@ import numpy as np
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower.builder import Accumulator, Builder, Node, Symbol, is_integer
 from pipeline.backends.c.lower.real import Real, real_operand
+from pipeline.backends.c.lower.refusals import FOR_INFERENCE
 from pipeline.backends.c.program import Sizes, Tensor
 from pipeline.backends.c.requantization import fixed_point, requantize_to
 from pipeline.ops.base import UnsupportedError
@@ -113,7 +114,7 @@ def lp_norm(builder: Builder, node: Node) -> Symbol:
 def batch_norm(builder: Builder, node: Node) -> Symbol:
     """One that preparation has left, as it must if a parameter is computed."""
     if node.attributes.get("training_mode"):
-        raise UnsupportedError("it is in training mode", fix="export the model for inference, as after model.eval()")
+        raise UnsupportedError("it is in training mode", fix=FOR_INFERENCE)
     x = Real(builder, builder.real(node.input(0)))
     gain, bias, mean, variance = (
         real_operand(builder, _by_channel(builder, node.input(index), x.tensor.shape)) for index in range(1, 5)

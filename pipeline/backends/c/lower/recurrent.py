@@ -17,7 +17,7 @@ from pipeline.qgraph.encoding import Encoding
 
 _ONE = 2**16
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
-_SIGMOID_TABLE = np.rint(np.tanh(np.arange(513) / 64) * _ONE / 2).astype(np.uint16)
+_SIGMOID_TABLE = np.rint(np.tanh(np.arange(513) / 64) * _ONE / 2) / _ONE
 _SIGMOID, _TANH = Activation("sigmoid"), Activation("tanh")
 _USUAL = {"RNN": (_TANH,), "GRU": (_SIGMOID, _TANH), "LSTM": (_SIGMOID, _TANH, _TANH)}
 _WHOLE, _FRACTION = Encoding("uint16", 1.0, 2**15), Encoding("uint16", 1 / _ONE, 0)
@@ -120,13 +120,12 @@ def _initial(builder: Builder, node: Node, index: int, shape: tuple[int, ...], e
 def _in_integers(builder: Builder, direction: _Direction, x: Tensor, initial: Tensor, cells: Tensor) -> Tensor:
     is_lstm = direction.cell is Cell.LSTM
     op = ops.Recurrent(
-        (x, initial, cells if is_lstm else initial),
+        (x, initial, cells if is_lstm else initial, builder.shared(_SIGMOID_TABLE, _FRACTION)),
         builder.new((x.shape[0] + 2 * is_lstm, *initial.shape), initial.encoding),
         direction.cell,
         _projection(direction.rows(0), x),
         _projection(direction.rows(1), initial),
         headroom=15 + round(math.log2(initial.scale)),
-        sigmoid=_SIGMOID_TABLE,
     )
     return builder.emit(op)
 

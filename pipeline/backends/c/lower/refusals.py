@@ -7,6 +7,7 @@ from pipeline.qgraph.plan import Node
 from pipeline.support.errors import Problem
 
 OTHER_FORMAT = "export it with Type=ONNX"
+FOR_INFERENCE = "export the model for inference, as after model.eval()"
 _MOST_NAMED = 4
 _FIXED_SIZES = "export the model with every size but the batch fixed"
 FIXES = {

@@ -15,13 +15,14 @@ from pipeline.backends.c.folder import read_footprint
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.native.runner import Binary
 from pipeline.backends.c.ports import float_bytes, reference_outputs
-from pipeline.backends.c.program import Program
+from pipeline.backends.c.program import FloatRecurrent, Program, Recurrent
 from pipeline.backends.c.settings import CSettings
 from pipeline.backends.c.vectors import INITIAL_STATE
 from pipeline.qgraph.plan import Plan
 from pipeline.runtime.base import Runner, Tensors
 
 _REFERENCE_MACS = 10**10
+_STEP_MACS = 5 * 10**4
 _MOST_SAMPLES = 2000
 _LEAST_SAMPLES = 8
 _SPLIT_HINT = ". The input is held twice, for accuracy; [quantization] SplitInput=0 holds it once"
@@ -80,7 +81,7 @@ def replay_vectors(
 
 def _compare(program: Program, runner: Runner, samples: Sequence[Tensors], macs: int) -> tuple[int, str]:
     """Every sample, or for a large model or set, as many as NumPy runs in some seconds, spread evenly."""
-    count = min(len(samples), _MOST_SAMPLES, max(_REFERENCE_MACS // max(macs, 1), _LEAST_SAMPLES))
+    count = min(len(samples), _MOST_SAMPLES, max(_REFERENCE_MACS // _work(program, macs), _LEAST_SAMPLES))
     for index in (step * len(samples) // count for step in range(count)):
         sample = samples[index]
         actual = runner.run([sample])[0]
@@ -89,6 +90,12 @@ def _compare(program: Program, runner: Runner, samples: Sequence[Tensors], macs:
                 difference = f"{name} is off by up to {np.abs(actual[name] - expected).max():.3g} on sample {index}"
                 return 0, f"the C binary is not bit-exact with the NumPy reference of the plan: {difference}"
     return count, ""
+
+
+def _work(program: Program, macs: int) -> int:
+    """The reference's time for one sample, in multiply-accumulates."""
+    steps = (op.output.shape[0] if isinstance(op, Recurrent | FloatRecurrent) else 1 for op in program.ops)
+    return max(macs + _STEP_MACS * sum(steps), 1)
 
 
 def missed_limits(section: CSettings, plan: Plan, sizes: Mapping[str, Any]) -> list[str]:

@@ -15,11 +15,11 @@ _ONE = 2**16
 _LIMIT = 2**28
 
 
-def in_integers(op: ops.Recurrent, sequence: Array, initial: Array, given_cells: Array) -> Array:
+def in_integers(op: ops.Recurrent, sequence: Array, initial: Array, given_cells: Array, table: Array) -> Array:
     state, states = centred(initial, op.inputs[1]), []
     cells = float_math.clamp(given_cells * np.float32(_ONE), -_LIMIT, _LIMIT).astype(np.int64)
     for heard in _project(op.input, centred(sequence, op.inputs[0])):
-        state, cells = _integer_step(op, _gates(heard, state), state, cells)
+        state, cells = _integer_step(op, table, _gates(heard, state), state, cells)
         state = np.minimum(state, 32767)
         states.append(state + op.output.zero_point)
     return np.array([*states, (cells >> 16) + 32768, cells & 0xFFFF] if op.cell is Cell.LSTM else states)
@@ -30,20 +30,20 @@ def _gates(rows: Array, state: Array) -> Array:
     return rows.reshape(len(state), -1, state.shape[1]).swapaxes(0, 1)
 
 
-def _integer_step(op: ops.Recurrent, heard: Array, state: Array, cells: Array) -> tuple[Array, Array]:
+def _integer_step(op: ops.Recurrent, table: Array, heard: Array, state: Array, cells: Array) -> tuple[Array, Array]:
     def tangent(x: Array) -> Array:
-        return _sigmoid(op.sigmoid, 2 * x) - _ONE // 2
+        return _sigmoid(table, 2 * x) - _ONE // 2
 
     recalled = _gates(_project(op.recurrent, state), state)
     both = heard + recalled
     if op.cell is Cell.RNN:
         return round_shift(tangent(both[0]), op.headroom), cells
     if op.cell is Cell.LSTM:
-        enter, leave, keep = _sigmoid(op.sigmoid, both[:3])
+        enter, leave, keep = _sigmoid(table, both[:3])
         cells = round_shift(keep * cells, 16) + round_shift(enter * 2 * tangent(both[3]), 16)
         cells = np.clip(cells, -_LIMIT, _LIMIT)
         return round_shift(round_shift(leave * tangent(cells), 16), op.headroom), cells
-    update, reset = _sigmoid(op.sigmoid, both[:2])
+    update, reset = _sigmoid(table, both[:2])
     if op.cell is Cell.GRU:
         memory = _gates(_project(op.recurrent, round_shift(reset * state, 16)), state)[2]
     else:

@@ -11,14 +11,13 @@ from pipeline.backends.c.schedule.operators import add_call, optional
 
 
 def in_integers(schedule: Schedule, op: ops.Recurrent) -> None:
-    sequence, initial, _ = op.inputs
+    sequence, initial, *_ = op.inputs
     fields: Fields = {
         "shape": _shape(op),
         "type": sequence.itemsize,
         "headroom": op.headroom,
         "input": _projection_fields(op.input, sequence),
         "recurrent": _projection_fields(op.recurrent, initial),
-        "sigmoid": Data(op.sigmoid),
     }
     scratch = 2 * (sequence.shape[2] + 2 * initial.shape[1])
     add_call(schedule, op, "q_recurrent", Struct("q_recurrent_layer", fields), macs=_macs(op), scratch_bytes=scratch)

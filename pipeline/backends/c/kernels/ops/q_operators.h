@@ -29,16 +29,15 @@ typedef struct {
 
 /* The state has 16 bits, with zero at 32768 and one at 32768 + 2^(15 - headroom). An LSTM's cells arrive as floats and
  * are held in Q16, as two further steps of the output: the whole parts plus 32768, then the fractions.
- * Scratch holds inputs + 2 * units 16-bit words. */
+ * `table` is (sigmoid(i / 32) - 1/2) * 2^16 for i from 0 to 512. Scratch holds inputs + 2 * units 16-bit words. */
 typedef struct {
     q_recurrence shape;
     int32_t type, headroom;
     q_projection input, recurrent;
-    const uint16_t *sigmoid; /* (sigmoid(i / 32) - 1/2) * 2^16 for i from 0 to 512. */
 } q_recurrent_layer;
 
 void q_recurrent(const q_recurrent_layer *layer, const void *input, const void *initial, const void *cells,
-                 void *output, void *scratch);
+                 const uint16_t *table, void *output, void *scratch);
 
 /* Rows of float weights, or with `scales`, of int8 ones. A row gives sum * scale + bias. */
 typedef struct {

@@ -75,11 +75,12 @@ static int32_t sigmoid(const uint16_t *table, int32_t x)
 /* One step of one sequence. The vectors hold signed 16-bit words. */
 typedef struct {
     const q_recurrent_layer *layer;
+    const uint16_t *table;
     uint8_t *x, *state, *spare;
 } moment;
 
 /* tanh(x) = 2 * sigmoid(2 * x) - 1, which in Q15 is the sigmoid's Q16 less a half. */
-static int32_t tangent(const moment *m, int32_t x) { return sigmoid(m->layer->sigmoid, 2 * x) - ONE / 2; }
+static int32_t tangent(const moment *m, int32_t x) { return sigmoid(m->table, 2 * x) - ONE / 2; }
 
 static int32_t gated(int32_t gate, int32_t value) { return (int32_t)(((int64_t)gate * value + ONE / 2) >> 16); }
 
@@ -93,7 +94,7 @@ static int32_t both(const moment *m, int32_t row)
     return project(&m->layer->input, row, m->x) + project(&m->layer->recurrent, row, m->state);
 }
 
-static int32_t gate(const moment *m, int32_t row) { return sigmoid(m->layer->sigmoid, both(m, row)); }
+static int32_t gate(const moment *m, int32_t row) { return sigmoid(m->table, both(m, row)); }
 
 static int32_t gru_unit(const moment *m, int32_t i)
 {
@@ -146,7 +147,7 @@ static void centre(uint8_t *words, const void *quantized, int32_t type, int32_t 
 }
 
 void q_recurrent(const q_recurrent_layer *layer, const void *input, const void *initial, const void *cells,
-                 void *output, void *scratch)
+                 const uint16_t *table, void *output, void *scratch)
 {
     const q_recurrence *shape = &layer->shape;
     const int32_t inputs = shape->inputs, units = shape->units, sequences = shape->sequences;
@@ -154,6 +155,7 @@ void q_recurrent(const q_recurrent_layer *layer, const void *input, const void *
     int32_t i;
     moment m;
     m.layer = layer;
+    m.table = table;
     m.x = scratch;
     m.state = m.x + 2 * inputs;
     m.spare = m.state + 2 * units;
