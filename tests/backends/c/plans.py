@@ -144,7 +144,9 @@ class Samples(list):
 
 def network_of(model, sample, **more):
     outputs = {value.name: Spec(()) for value in model.graph.output}
-    return Network(model, {name: Spec(values.shape, values.dtype.name) for name, values in sample.items()}, outputs, **more)
+    return Network(
+        model, {name: Spec(values.shape, values.dtype.name) for name, values in sample.items()}, outputs, **more
+    )
 
 
 def plan_for(network, samples, settings=FAST):

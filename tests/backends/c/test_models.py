@@ -6,7 +6,6 @@ import re
 import numpy as np
 import onnx
 import pytest
-import soundfile
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import lower
@@ -16,7 +15,7 @@ from pipeline.support.errors import ModelError
 from tests.backends.c.building import call, make
 from tests.backends.c.plans import Graph, network_of, plan_for, run
 from tests.backends.c.test_runner import sqnr
-from tests.recipes import desk_fixture, parse_model  # noqa: F401
+from tests.recipes import CELL, DATA, desk_fixture, parse_model  # noqa: F401
 
 EXPORT = "[export.c]\nType=C\n"
 RECIPE = f"[database]\nType=NPZ_Database\nDataPath=data.npz\n[sp]\n[net]\nInput=sp\nType=ONNX\nFile=net.onnx\n{EXPORT}"
@@ -45,7 +44,7 @@ def encoder(signature, embedding):
     constants |= {"w1": random(WIDTH, 32), "w2": random(32, WIDTH), "head": random(WIDTH, 5)}
     constants |= {"gain": 1 + random(WIDTH), "bias": random(WIDTH, seed=1), "share": np.float32(8**-0.5)}
     constants |= {"heads": np.array([1, TOKENS, 2, 8]), "flat": np.array([1, TOKENS, WIDTH])}
-    constants |= {"stem": random(6, WIDTH), "table": 17 * random(300, WIDTH), "unit": np.float32(1 / 9000)}
+    constants |= {"stem": random(6, WIDTH), "table": 17 * random(300, WIDTH)}
     return parse_model(text, opset=17, **{name: each for name, each in constants.items() if name in text})
 
 
@@ -86,7 +85,10 @@ def test_token_ids_are_embedded_and_a_float_layer_stays_float(tmp_path, program)
     folder = run_recipe(tmp_path, model, tokens[:64], "[quantization.kept]\nLayers=widen\nPrecision=Float\n")
 
     steps = json.loads((folder / "footprint.json").read_text())["steps"]
-    sizes = {kernel: [step["flash_bytes"] for step in steps if step["kernel"] == kernel] for kernel in ("q_float_conv", "q_gather")}
+    sizes = {
+        kernel: [step["flash_bytes"] for step in steps if step["kernel"] == kernel]
+        for kernel in ("q_float_conv", "q_gather")
+    }
     assert sizes["q_float_conv"][0] > 4 * WIDTH * 32
     assert sum(sizes["q_gather"]) < 2 * 300 * WIDTH
     assert decibels_of_model_run(folder, model, tokens[64:]) > 28
@@ -109,9 +111,11 @@ def test_whole_number_inputs_arrive_in_their_own_type_and_never_become_floats(dt
 
 
 def test_a_refusals_fix_can_be_followed_and_is_not_offered_before_a_layer(desk):
-    text = "words (float[N,1,8] wave) => (float[N,3] scores) { flat = Flatten(wave) a = MatMul(flat, w) scores = Sin(a) }"
+    text = (
+        "words (float[N,1,8] wave) => (float[N,3] scores) { flat = Flatten(wave) a = MatMul(flat, w) scores = Sin(a) }"
+    )
     desk.save(parse_model(text, w=random(8, 3)))
-    desk.write(f"{(desk.folder / 'r.ini').read_text().partition('[scores.Target]')[0]}{EXPORT}")
+    desk.write(f"{DATA}{CELL}{EXPORT}")
     graph = Graph()
     graph.result(graph.conv(graph.add("Sin", graph.input(1, 2, 4)), 2, 2, 1))
 
@@ -121,14 +125,3 @@ def test_a_refusals_fix_can_be_followed_and_is_not_offered_before_a_layer(desk):
     with pytest.raises(ModelError) as caught:
         lower(graph.plan())
     assert "Ignore" not in caught.value.problems[0].fix
-
-
-def line_for(desk, model, wave, keys=""):
-    desk.save(model)
-    desk.write(f"{(desk.folder / 'r.ini').read_text().partition('[scores.Target]')[0]}{keys}\n{EXPORT}")
-    soundfile.write("clip.wav", wave, 16000)
-    assert desk.quantini("run", "r.ini", "--out", "run", "--set", "quantization.Effort=Fast").status == 0
-    make(desk.folder / "run/c", "-O0")
-    first, second = call("run/c/model_run", "clip.wav", "clip.wav").stdout.splitlines()
-    assert first == second
-    return first

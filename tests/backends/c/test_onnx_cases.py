@@ -56,5 +56,7 @@ REFUSALS = ("it computes in", "it is 3-D", "training mode", "its output 1", "is 
 def test_each_case_is_right_or_refused_for_a_stated_reason():
     outcomes = {case.name: outcome(case) for case in onnx_cases()}
 
-    assert {name: each for name, each in outcomes.items() if each != "right" and not any(map(each.count, REFUSALS))} == {}
-    assert Counter(outcomes.values())["right"] > 0.85 * len(outcomes) > 400
+    assert {
+        name: each for name, each in outcomes.items() if each != "right" and not any(map(each.count, REFUSALS))
+    } == {}
+    assert list(outcomes.values()).count("right") > 0.85 * len(outcomes) > 400
