@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from pipeline.backends.c.schedule.calls import Call
+from pipeline.backends.c.schedule.arena_inputs import ArenaInput, inputs_in_arena
+from pipeline.backends.c.schedule.calls import Call, Schedule
 from pipeline.backends.c.schedule.views import Buffer, Kind
 
 SLACK = 64
@@ -31,6 +32,10 @@ class Block:
 class Arena:
     blocks: tuple[Block, ...]
 
+    @property
+    def offsets(self) -> dict[Buffer, int]:
+        return {block.buffer: block.offset for block in self.blocks}
+
     def extent(self, *kinds: Kind) -> int:
         return _round_up(max((block.end for block in self.blocks if block.buffer.kind in kinds), default=0), 4)
 
@@ -57,10 +62,13 @@ _ORDERS: tuple[Callable[[Group], float], ...] = (
 )
 
 
-def plan_arena(calls: Sequence[Call], state: Iterable[Buffer] = ()) -> Arena:
-    """State comes first and stays. Tensors go greedily into the lowest gap, and scratch into what they leave."""
+def plan_arena(calls: Sequence[Call], state: Iterable[Buffer] = (), given: Iterable[Buffer] = ()) -> Arena:
+    """State comes first and stays. Tensors go greedily into the lowest gap, and scratch into what they leave.
+
+    The tensors `given` are there before the first call.
+    """
     lasting = _place([[Block(buffer, 0, max(len(calls) - 1, 0))] for buffer in state], [])
-    lives = _lifetimes(calls)
+    lives = _lifetimes(calls, given)
     scratch = [[block] for block in lives.values() if block.buffer.kind is Kind.SCRATCH]
     choices = (_groups(calls, lives, in_place) for in_place in (True, False))
     arenas = [
@@ -71,8 +79,23 @@ def plan_arena(calls: Sequence[Call], state: Iterable[Buffer] = ()) -> Arena:
     return min(arenas, key=lambda arena: (arena.bytes, arena.tensor_bytes))
 
 
-def _lifetimes(calls: Sequence[Call]) -> dict[Buffer, Block]:
-    lives: dict[Buffer, Block] = {}
+@dataclass(frozen=True)
+class SecondEntry:
+    """The entry that takes its inputs in the arena, which it packs in its own way."""
+
+    inputs: list[ArenaInput]
+    calls: dict[int, Call]
+    arena: Arena
+
+
+def plan_second_entry(schedule: Schedule) -> SecondEntry:
+    inputs, calls = inputs_in_arena(schedule)
+    state = [view.buffer for view in schedule.state]
+    return SecondEntry(inputs, calls, plan_arena(list(calls.values()), state, [each.buffer for each in inputs]))
+
+
+def _lifetimes(calls: Sequence[Call], given: Iterable[Buffer]) -> dict[Buffer, Block]:
+    lives = {buffer: Block(buffer, 0, 0) for buffer in given}
     for index, call in enumerate(calls):
         for buffer in (*(pointer.buffer for pointer in call.inputs), call.output.buffer, call.scratch):
             if buffer and buffer.kind in (Kind.TENSOR, Kind.SCRATCH):

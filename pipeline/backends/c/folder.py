@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,17 @@ import numpy as np
 
 from pipeline.backends.base import Context
 from pipeline.backends.c import footprint, syntax
-from pipeline.backends.c.arena import Arena, plan_arena
+from pipeline.backends.c.arena import Arena, SecondEntry, plan_arena, plan_second_entry
 from pipeline.backends.c.chain import Network, as_front_end, export_chain
+from pipeline.backends.c.device.cores import CORES, Packing
 from pipeline.backends.c.frontend import ExportedFrontEnd, export_front_end
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.ports import state_bytes, to_stored
-from pipeline.backends.c.program import Combine, Conv, Program, State
+from pipeline.backends.c.program import Conv, Program, State
 from pipeline.backends.c.schedule import schedule_program
 from pipeline.backends.c.schedule.calls import Schedule
 from pipeline.backends.c.schedule.views import Kind, View
-from pipeline.backends.c.settings import CSettings, Rescaling
+from pipeline.backends.c.settings import Cpu, CSettings, Rescaling
 from pipeline.backends.c.source import port_names, write_steps
 from pipeline.backends.c.vectors import INITIAL_STATE, initial_state_bytes, make_vectors
 from pipeline.qgraph.plan import Plan
@@ -32,6 +34,7 @@ FOOTPRINT_VERSION = 1
 COMPILER_FLAGS = ("-std=c99", "-ffp-contract=off", "-DQ_MODEL_RUN")
 _BAND_BYTES = (None, 2048, 1024, 512, 0)
 """From the fastest to the smallest."""
+_MICROCONTROLLER_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -42,22 +45,30 @@ class Design:
     front_end: ExportedFrontEnd
     sizes: Mapping[str, Any]
 
+    @cached_property
+    def second_entry(self) -> SecondEntry:
+        return plan_second_entry(self.schedule)
+
 
 def design(section: CSettings, plan: Plan, context: Context) -> Design:
     """The fastest design within MaxRam; where none is, the smallest."""
     program = lower(plan, section.rescaling)
     designs = []
     for band_bytes in _BAND_BYTES:
-        schedule = schedule_program(program, band_bytes)
+        schedule = schedule_program(program, band_bytes, _packing(section.cpu, program))
         arena = plan_arena(schedule.calls, [view.buffer for view in schedule.state])
         front_end = _front_end(program, context, section, arena)
-        sizes = footprint.measure(
-            schedule, arena, front_end, section.rescaling, arena.state_bytes * bool(context.initial_state)
-        )
+        sizes = footprint.measure(schedule, arena, front_end, section, arena.state_bytes * bool(context.initial_state))
         designs.append(Design(program, schedule, arena, front_end, sizes))
         if section.ram_limit is None or sizes["ram_bytes"] <= section.ram_limit:
             break
     return min(designs, key=lambda each: each.sizes["ram_bytes"])
+
+
+def _packing(cpu: Cpu, program: Program) -> Packing | None:
+    """A second packing doubles the source, which is not worth it for a model that no microcontroller can hold."""
+    weights = sum(op.weights.size for op in program.ops if isinstance(op, Conv))
+    return None if cpu is Cpu.ANY and weights > _MICROCONTROLLER_BYTES else CORES[cpu].packing
 
 
 def _front_end(program: Program, context: Context, section: CSettings, arena: Arena) -> ExportedFrontEnd:
@@ -84,7 +95,8 @@ def write_folder(section: CSettings, plan: Plan, context: Context, folder: Path)
     chosen = design(section, plan, context)
     texts = _copied_files(chosen) | dict(chosen.front_end.files)
     texts |= _rendered_files(section, chosen, context, texts)
-    write_texts(folder, texts | {FOOTPRINT: footprint_text(chosen.sizes)})
+    sizes = {**chosen.sizes, "arena_with_inputs_bytes": chosen.second_entry.arena.bytes}
+    write_texts(folder, texts | {FOOTPRINT: footprint_text(sizes)})
     (folder / "test").mkdir()
     for name, content in zip(
         ("input.f32", "expected.f32"), make_vectors(chosen.program, context.initial_state), strict=True
@@ -113,8 +125,8 @@ def read_footprint(folder: Path) -> dict[str, Any]:
 
 
 def _copied_files(chosen: Design) -> dict[str, str]:
-    package, used = files(__package__), footprint.kernel_files(chosen.schedule.calls)
-    every = (*(package / "kernels").iterdir(), *(package / "kernels" / "ops").iterdir())
+    package, used = files(__package__), footprint.kernel_files(chosen.schedule.every_form)
+    every = (path for part in ("kernels", "kernels/ops", "kernels/tiles") for path in (package / part).iterdir())
     kernels = [path for path in every if path.name in used or path.name.endswith(".h")]
     return {path.name: path.read_text("utf-8") for path in (*kernels, *(package / "host").iterdir())}
 
@@ -149,8 +161,8 @@ def _template_values(section: CSettings, chosen: Design, context: Context) -> di
         {"name": name, "title": title, "tensor": schedule.ports[buffer], "is_input": buffer.kind is Kind.INPUT}
         for (buffer, name), title in zip(port_names(schedule).items(), [*program.inputs, *program.outputs], strict=True)
     ]
-    steps, offsets = write_steps(schedule, chosen.arena), {block.buffer: block.offset for block in chosen.arena.blocks}
-    used = footprint.kernel_files(calls)
+    (steps, second_statements), offsets = write_steps(schedule, chosen.arena, chosen.second_entry), chosen.arena.offsets
+    used = footprint.kernel_files(schedule.every_form)
     return {
         "prefix": section.stem,
         "PREFIX": section.stem.upper(),
@@ -164,6 +176,8 @@ def _template_values(section: CSettings, chosen: Design, context: Context) -> di
         "labels": context.labels,
         "arena": chosen.arena,
         "steps": steps,
+        "second": chosen.second_entry,
+        "second_statements": second_statements,
         "sizes": chosen.sizes,
         "front_end": chosen.front_end,
         "chain": chosen.front_end.chain,
@@ -171,7 +185,9 @@ def _template_values(section: CSettings, chosen: Design, context: Context) -> di
         "flags": " ".join(COMPILER_FLAGS),
         "functions": [function for name in used for function in footprint.KERNELS[name].functions],
         "float_rescaling": section.rescaling is Rescaling.FLOATING_POINT,
-        "left_shifts": any(op.requantize.left_shift for op in program.ops if isinstance(op, Conv | Combine)),
+        "packing": schedule.packing,
+        "cpu": section.cpu,
+        **{feature: feature in footprint.features(schedule.every_form) for feature in footprint.Feature},
         "fused_pools": any(map(footprint.has_pool, calls)),
         "needs_infinity": any("INFINITY" in text or "NAN" in text for step in steps for text in step.definitions),
     }

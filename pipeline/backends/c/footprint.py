@@ -1,20 +1,30 @@
-"""RAM, flash and MACs, known before anything is built. Code and stack are those of a Cortex-M4 with GCC at -O2."""
+"""RAM, flash and MACs, known before anything is built. Code and stack are estimates for GCC at -O2."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from pipeline.backends.c.arena import Arena
+from pipeline.backends.c.device.cores import CORES
 from pipeline.backends.c.frontend import ExportedFrontEnd
 from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct
 from pipeline.backends.c.schedule.views import Buffer, Kind
-from pipeline.backends.c.settings import Rescaling
+from pipeline.backends.c.settings import CSettings, Rescaling
+
+
+class Feature(StrEnum):
+    """Code that q_config.h leaves out unless some layer needs it."""
+
+    LEFT_SHIFTS = "left_shifts"
+    WIDE_CONVS = "wide_convs"
+    FOUR_BITS = "four_bits"
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """One file of kernels/. The sizes are upper bounds, which the tests hold against the compiler's."""
+    """One file of kernels/. The sizes are upper bounds for a Cortex-M4, which the tests hold against the compiler's."""
 
     functions: tuple[str, ...]
     code_bytes: int
@@ -22,24 +32,32 @@ class Kernel:
     needs: tuple[str, ...] = ()
     float_bytes: int = 0
     """The code that floating-point rescaling adds."""
+    wide_bytes: int = 0
+    """The code that convolutions with a 16-bit side add."""
 
-    def code(self, mode: Rescaling) -> int:
-        return self.code_bytes + (self.float_bytes if mode is Rescaling.FLOATING_POINT else 0)
+    def code(self, mode: Rescaling, *, wide: bool) -> int:
+        return self.code_bytes + self.float_bytes * (mode is Rescaling.FLOATING_POINT) + self.wide_bytes * wide
 
 
+_SUMS = ("q_sums.c", "q_finish.c")
 KERNELS: Mapping[str, Kernel] = {
-    "q_conv.c": Kernel(("q_conv",), 740, 200),
+    "q_conv.c": Kernel(("q_conv",), 860, 200, wide_bytes=60),
     "q_dense.c": Kernel(("q_dense",), 1700, 256, float_bytes=560),
     "q_dense_wide.c": Kernel(("q_dense_wide",), 580, 128, ("q_finish.c",)),
     "q_depthwise.c": Kernel(("q_depthwise",), 580, 176, float_bytes=250),
     "q_depthwise_wide.c": Kernel(("q_depthwise_wide",), 440, 264, ("q_finish.c",)),
-    "q_max_pool.c": Kernel(("q_max_pool",), 720, 168),
-    "q_average_pool.c": Kernel(("q_average_pool",), 720, 112, ("q_finish.c",), float_bytes=70),
-    "q_combine.c": Kernel(("q_combine",), 650, 112, ("q_finish.c",), float_bytes=150),
-    "q_gate.c": Kernel(("q_gate",), 440, 88, ("q_finish.c",), float_bytes=70),
+    "q_tiled_dense.c": Kernel(("q_tiled_dense",), 1900, 200, _SUMS, wide_bytes=300),
+    "q_tiled_depthwise.c": Kernel(("q_tiled_depthwise",), 530, 176, _SUMS, wide_bytes=150),
+    "q_folded_dense.c": Kernel(("q_folded_dense",), 1720, 168),
+    "q_sliding_depthwise.c": Kernel(("q_sliding_depthwise",), 820, 112, _SUMS),
+    "q_sums.c": Kernel(("q_finish_sums", "q_total_sums", "q_unpack"), 570, 72, float_bytes=170, wide_bytes=320),
+    "q_max_pool.c": Kernel(("q_max_pool",), 840, 192),
+    "q_average_pool.c": Kernel(("q_average_pool",), 990, 128, ("q_finish.c",), float_bytes=240),
+    "q_combine.c": Kernel(("q_combine",), 1130, 112, ("q_finish.c",), float_bytes=-400),
+    "q_gate.c": Kernel(("q_gate",), 430, 88, ("q_finish.c",), float_bytes=80),
     "q_table.c": Kernel(("q_table",), 390, 72),
-    "q_copy.c": Kernel(("q_copy",), 380, 136),
-    "q_convert.c": Kernel(("q_quantize", "q_split", "q_dequantize", "q_flip_sign"), 800, 24),
+    "q_copy.c": Kernel(("q_copy",), 580, 168),
+    "q_convert.c": Kernel(("q_quantize", "q_split", "q_dequantize", "q_flip_sign"), 1160, 32),
     "q_float.c": Kernel(
         ("q_float_binary", "q_float_unary", "q_float_reduce", "q_softmax", "q_float_function"), 1880, 72
     ),
@@ -53,11 +71,9 @@ KERNELS: Mapping[str, Kernel] = {
     "q_gather.c": Kernel(("q_gather",), 220, 48),
     "q_extreme.c": Kernel(("q_extreme",), 290, 72),
     "q_leaky.c": Kernel(("q_leaky",), 140, 56, ("q_finish.c",)),
-    "q_finish.c": Kernel(("q_finish",), 260, 24, float_bytes=50),
+    "q_finish.c": Kernel(("q_finish",), 270, 16),
 }
 _FILE_OF = {function: name for name, kernel in KERNELS.items() for function in kernel.functions}
-_LIBRARY_BYTES = 800
-"""memcpy, memmove and memset, and the entry points' own code."""
 _CALL_BYTES = 32
 _ENTRY_STACK_BYTES = 96
 _ARRAY_SLACK = 4
@@ -68,6 +84,20 @@ _FLOAT_KERNELS = [name for file, kernel in KERNELS.items() if file.startswith("q
 def kernel_files(calls: list[Call]) -> list[str]:
     files = {name for call in calls for name in _files(call)}
     return sorted(files | {need for name in files for need in KERNELS[name].needs})
+
+
+def features(calls: list[Call]) -> set[Feature]:
+    found = set()
+    for call in calls:
+        fields: Any = call.layer.fields
+        requantize, tiling = fields.get("requantize", {}), fields.get("tiling")
+        needs = {
+            Feature.LEFT_SHIFTS: call.kernel in ("q_conv", "q_combine") and requantize["left_shift"],
+            Feature.WIDE_CONVS: call.kernel == "q_conv" and 2 in (fields["type"], requantize["type"]),
+            Feature.FOUR_BITS: tiling and tiling.fields["four_bits"],
+        }
+        found |= {feature for feature, needed in needs.items() if needed}
+    return found
 
 
 def has_pool(call: Call) -> bool:
@@ -87,10 +117,12 @@ def _stack_bytes(call: Call) -> int:
 
 
 def measure(
-    schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, mode: Rescaling, initial_bytes: int = 0
+    schedule: Schedule, arena: Arena, front_end: ExportedFrontEnd, section: CSettings, initial_bytes: int = 0
 ) -> dict[str, Any]:
     """The JSON values of footprint.json."""
-    calls = schedule.calls
+    calls, core = [call.tiled or call for call in schedule.calls], CORES[section.cpu]
+    wide = Feature.WIDE_CONVS in features(calls)
+    kernels = sum(KERNELS[name].code(section.rescaling, wide=wide) for name in kernel_files(calls))
     ports = {kind: sum(port.bytes for port in schedule.ports if port.kind is kind) for kind in Kind}
     ram = {
         "arena": arena.tensor_bytes,
@@ -98,10 +130,12 @@ def measure(
         "input": 0 if front_end.chain else ports[Kind.INPUT],  # A chain holds them itself.
         "output": 0 if front_end.chain else ports[Kind.OUTPUT],
         "front_end": front_end.ram_bytes,
-        "stack": max(_ENTRY_STACK_BYTES + max(map(_stack_bytes, calls)), front_end.stack_bytes),
+        "stack": max(
+            _ENTRY_STACK_BYTES + core.extra_stack_bytes + max(map(_stack_bytes, calls)), front_end.stack_bytes
+        ),
     }
     constants = _constant_bytes(calls)
-    code = sum(KERNELS[name].code(mode) for name in kernel_files(calls)) + _LIBRARY_BYTES + _CALL_BYTES * len(calls)
+    code = round(kernels * core.code_ratio) + core.library_bytes + _CALL_BYTES * len(calls)
     flash = {
         "weights": sum(each["weights"] for each in constants),
         "tables": sum(each["tables"] for each in constants) + initial_bytes,

@@ -1,6 +1,7 @@
 """Turns real factors into what the kernels multiply and shift by, in each of N2D2's rescaling modes."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,11 +35,20 @@ def requantize_to(
     if mode is Rescaling.FLOATING_POINT:
         return Requantize(factors.astype(np.float32), 0, low, high, bool(narrow))
     multipliers, shift = fixed_point(factors, bounds, 15 if mode is Rescaling.FIXED_POINT16 else 31)
-    spare = min(31 - int(np.abs(multipliers).max()).bit_length(), max(_VECTOR_SHIFT - shift, 0))
+    exact = Requantize(multipliers, shift, low, high)
+    return (narrow and for_32_bits(exact, int(bounds.max()))) or exact
+
+
+def for_32_bits(requantize: Requantize, bound: int) -> Requantize | None:
+    """The same results from 32-bit sums of at most this size, by the high word of a product. None if they overflow."""
+    if requantize.factors.dtype == np.float32:
+        return replace(requantize, quick=True) if bound < 2**31 else None
+    factors, shift = requantize.factors, requantize.shift
+    spare = min(31 - int(np.abs(factors).max()).bit_length(), max(_VECTOR_SHIFT - shift, 0))
     left_shift = max(_VECTOR_SHIFT - shift - spare, 0)
-    if narrow and int(bounds.max()) << left_shift < 2**31:
-        return Requantize(multipliers << spare, shift + spare, low, high, True, left_shift)
-    return Requantize(multipliers, shift, low, high)
+    if bound << left_shift >= 2**31:
+        return None
+    return replace(requantize, factors=factors << spare, shift=shift + spare, quick=True, left_shift=left_shift)
 
 
 def fixed_point(factors: Array, bounds: Array, bits: int = 31) -> tuple[Array, int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.backends.c import syntax
-from pipeline.backends.c.arena import Arena
+from pipeline.backends.c.arena import Arena, SecondEntry
 from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct
 from pipeline.backends.c.schedule.views import Buffer, Kind, Pointer
 
@@ -29,22 +29,33 @@ def port_names(schedule: Schedule) -> dict[Buffer, str]:
     return names
 
 
-def write_steps(schedule: Schedule, arena: Arena) -> list[Step]:
-    writer = _Writer(port_names(schedule), {block.buffer: block.offset for block in arena.blocks})
-    return [writer.step(f"step{index}", call) for index, call in enumerate(schedule.calls)]
+def write_steps(schedule: Schedule, arena: Arena, second: SecondEntry) -> tuple[list[Step], list[str]]:
+    """The steps, and the statements of the second entry, which shares their definitions."""
+    writer = _Writer(port_names(schedule), arena.offsets)
+    steps = [writer.step(f"step{index}", call) for index, call in enumerate(schedule.calls)]
+    writer.offsets, writer.defines = second.arena.offsets, False
+    return steps, [writer.step(f"step{index}", call).statement for index, call in second.calls.items()]
 
 
 class _Writer:
     def __init__(self, names: dict[Buffer, str], offsets: Mapping[Buffer, int]) -> None:
         self.names, self.offsets = names, offsets
         self.definitions: list[str] = []
+        self.defines = True
 
     def step(self, name: str, call: Call) -> Step:
         self.definitions = []
         pointers = [*call.inputs, call.output, *([Pointer(call.scratch)] if call.scratch else [])]
         addresses = [self._address(f"{name}_operand{index}", pointer) for index, pointer in enumerate(pointers)]
-        arguments = filter(None, [self._value(name, call.layer), call.band_kernel, *addresses])
-        statement = f"{call.kernel}({', '.join(arguments)});"
+        if call.tiled:
+            self.definitions.append("#if Q_TILES")
+            self._value(name, call.tiled.layer)
+            self.definitions.append("#else")
+        layer, band_kernel = self._value(name, call.layer), call.band_kernel
+        if call.tiled:
+            self.definitions.append("#endif")
+            band_kernel = f"Q_EITHER({call.tiled.band_kernel}, {band_kernel})"
+        statement = f"{call.kernel}({', '.join(filter(None, [layer, band_kernel, *addresses]))});"
         return Step(call, tuple(self.definitions), statement, self._address(name, Pointer(call.output.buffer)))
 
     def _address(self, name: str, pointer: Pointer) -> str:
@@ -62,6 +73,8 @@ class _Writer:
             return value
         if isinstance(value, int | float | np.generic):
             return syntax.number(value.item() if isinstance(value, np.generic) else value)
+        if isinstance(value, Struct) and not self.defines:
+            return f"&{name}"
         if isinstance(value, Data):
             self.definitions.append(_array(name, value))
             return name

@@ -1,4 +1,4 @@
-"""The estimates against a Cortex-M4 build."""
+"""The estimates against builds for each core."""
 
 import json
 import re
@@ -7,37 +7,14 @@ from importlib.resources import files
 
 import pytest
 
+from pipeline.backends.c.device.cores import CORES
+from pipeline.backends.c.device.cost import measure_folder
 from pipeline.backends.c.footprint import KERNELS
-from pipeline.backends.c.settings import Rescaling
-from tests.backends.c.building import CORTEX_M4, STARTUP, call, export, run_on_board
+from pipeline.backends.c.settings import Cpu, Rescaling
+from tests.backends.c.building import call, export, needs_core
 from tests.backends.c.plans import Graph
-from tests.backends.c.zoo import graph_of
 
-FLAGS = ["-std=c99", "-O2", *CORTEX_M4.split()]
-FIRMWARE = """
-#include <stdio.h>
-#include "model.h"
-static uint32_t arena[MODEL_ARENA_BYTES / 4];
-static float input[MODEL_INPUT_SIZE], output[MODEL_OUTPUT_SIZE];
-void firmware(void) { model_reset(arena); model_infer(arena, input, output); }
-
-/* Paints the stack below itself, and finds how much of the paint an inference removes. */
-int main(void)
-{
-    volatile uint32_t *top, *at;
-    __asm__ volatile("mov %0, sp" : "=r"(top));
-    for (at = top - 2048; at < top; ++at) *at = 0xDEADBEEF;
-    firmware();
-    for (at = top - 2048; *at == 0xDEADBEEF;) ++at;
-    printf("%d\\n", (int)(4 * (top - at)));
-    return 0;
-}
-"""
-
-
-@pytest.fixture(scope="module")
-def compiler(program):
-    return program("arm-none-eabi-gcc")
+GENERAL = ("q_dense.c", "q_dense_wide.c", "q_depthwise.c", "q_depthwise_wide.c")
 
 
 def keyword_spotter():
@@ -49,37 +26,37 @@ def keyword_spotter():
     return g
 
 
-def test_ram_and_flash_estimates_bound_the_build_and_stay_near_it(tmp_path, compiler, program):
-    program("qemu-system-arm")
-    folder = export(tmp_path, keyword_spotter().plan())
-    (folder / "model_run.c").write_text(FIRMWARE)
-    call(compiler, *FLAGS, "-ffunction-sections", "-c", *folder.glob("*.c"), STARTUP, cwd=folder)
-    objects = [path.name for path in folder.glob("*.o")]
-    call(compiler, *FLAGS, *objects, "-nostartfiles", "-Wl,--gc-sections,-e,firmware", "-o", "bare", cwd=folder)
-    board = "--specs=rdimon.specs", "-Wl,--section-start=.vectors=0"
-    call(compiler, *FLAGS, *objects, *board, "-o", "model_run", cwd=folder)
+@pytest.mark.parametrize("cpu", [Cpu.ANY, Cpu.CORTEX_M0PLUS, Cpu.CORTEX_M3, Cpu.CORTEX_M55, Cpu.RISCV32])
+def test_ram_and_flash_estimates_bound_the_build_and_stay_near_it(tmp_path, program, cpu):
+    needs_core(program, cpu)
+    folder = export(tmp_path / "c", keyword_spotter().plan(), cpu=cpu)
 
-    code, data, zeroed = map(int, call("arm-none-eabi-size", folder / "bare").stdout.splitlines()[1].split()[:3])
-    stack = int(run_on_board(folder))
+    cost = measure_folder(folder, cpu, tmp_path, steps=False)
 
     sizes = json.loads((folder / "footprint.json").read_text())
-    assert code + data <= sizes["flash_bytes"] <= 1.2 * (code + data)
-    assert stack <= sizes["ram"]["stack"] <= 1.5 * stack
-    assert data + zeroed + stack <= sizes["ram_bytes"] <= 1.05 * (data + zeroed + stack)
+    ram = sizes["ram_bytes"] - sizes["ram"]["stack"] + cost.stack_bytes
+    assert not cost.differences
+    assert cost.flash_bytes <= sizes["flash_bytes"] <= 1.2 * cost.flash_bytes
+    assert cost.stack_bytes <= sizes["ram"]["stack"] <= 1.5 * cost.stack_bytes
+    assert sizes["ram_bytes"] <= 1.05 * ram
 
 
-@pytest.mark.parametrize("rescaling", [Rescaling.FIXED_POINT, Rescaling.FLOATING_POINT])
-def test_no_kernel_is_larger_or_deeper_than_its_entry(tmp_path, compiler, rescaling):
-    cases = "factors_above_one", "fused_pools", "pools", "channel_gains", "mixed_widths", "recurrent"
-    folder = export(tmp_path, graph_of(*cases).plan(), rescaling=rescaling)
-    shutil.copytree(files("pipeline.backends.c") / "kernels/ops", folder, dirs_exist_ok=True)
+@pytest.mark.parametrize(("rescaling", "wide"), [(Rescaling.FIXED_POINT, True), (Rescaling.FLOATING_POINT, False)])
+def test_no_kernel_is_larger_or_deeper_than_its_entry(tmp_path, program, rescaling, wide):
+    compiler = program("arm-none-eabi-gcc"), "-std=c99", "-O2", *CORES[Cpu.CORTEX_M4].flags.split()
+    for part in ("kernels", "kernels/ops", "kernels/tiles"):
+        shutil.copytree(files("pipeline.backends.c") / part, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "q_config.h").touch()
+    features = "-DQ_LEFT_SHIFTS", "-DQ_FUSED_POOLS", "-DQ_FOUR_BITS", f"-DQ_WIDE_CONVS={wide:d}"
+    flags = *features, f"-DQ_FLOAT_RESCALING={rescaling is Rescaling.FLOATING_POINT:d}", "-fcallgraph-info=su", "-c"
 
-    call(compiler, *FLAGS, "-fcallgraph-info=su", "-c", *KERNELS, cwd=folder)
+    call(*compiler, *flags, "-DQ_PACKED_FOR=Q_DSP_TILES", *KERNELS, cwd=tmp_path)
+    call(*compiler, *flags, "-DQ_PACKED_FOR=0", *GENERAL, cwd=tmp_path)
 
     for name, kernel in KERNELS.items():
-        code = int(call("arm-none-eabi-size", folder / f"{name[:-2]}.o").stdout.splitlines()[1].split()[0])
-        assert 0.8 * kernel.code(rescaling) <= code <= kernel.code(rescaling), name
-        assert deepest_stack((folder / f"{name[:-2]}.ci").read_text()) <= kernel.stack_bytes, name
+        code = int(call("arm-none-eabi-size", tmp_path / f"{name[:-2]}.o").stdout.splitlines()[1].split()[0])
+        assert 0.8 * kernel.code(rescaling, wide=wide) <= code <= kernel.code(rescaling, wide=wide), name
+        assert deepest_stack((tmp_path / f"{name[:-2]}.ci").read_text()) <= kernel.stack_bytes, name
 
 
 def deepest_stack(call_graph):

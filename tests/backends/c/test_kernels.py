@@ -2,20 +2,14 @@
 
 import pytest
 
-from tests.backends.c.building import SANITIZERS, export, make, on_cortex_m4
-from tests.backends.c.zoo import CASES, graph_of
+from tests.backends.c.building import SANITIZERS, export, make
+from tests.backends.c.zoo import graph_of, whole_zoo
 from tests.cpu import cpu_has
-
-WIDE_CASES = ("convolutions", "depthwise_convolutions", "pools", "channel_gains", "mixed_widths", "pads", "recurrent")
 
 
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory):
-    graph = graph_of(*CASES)
-    graph.dtype = "int16"
-    for name in WIDE_CASES:
-        CASES[name](graph)
-    return export(tmp_path_factory.mktemp("zoo"), graph.plan())
+    return export(tmp_path_factory.mktemp("zoo"), whole_zoo())
 
 
 @pytest.fixture(scope="module")
@@ -79,9 +73,3 @@ def test_aarch64_is_exact(folder, program, flags, kernels):
     tools = f"CC={program('aarch64-linux-gnu-gcc')}", "LDFLAGS=-static", f"RUN={program('qemu-aarch64')} -cpu max"
 
     assert f"passed: 4 samples on {kernels}," in make(folder, flags, *tools, "test")
-
-
-def test_cortex_m4_is_exact(folder, program):
-    program("arm-none-eabi-gcc"), program("qemu-system-arm")
-
-    assert "passed: 4 samples on arm-dsp" in on_cortex_m4(folder, "--check", "test/input.f32", "test/expected.f32")

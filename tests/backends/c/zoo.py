@@ -1,10 +1,14 @@
 """One case for each form that the C export takes. Each adds a short, separate branch to a graph."""
 
+from functools import cache
+
 import numpy as np
 
 from tests.backends.c.plans import Graph
 
 CASES = {}
+WIDE_CASES = ("convolutions", "depthwise_convolutions", "pools", "channel_gains", "mixed_widths", "pads", "recurrent")
+WIDE_CASES += ("fused_pools", "four_bit_weights", "sums_past_32_bits", "residual_sums")
 
 
 def case(function):
@@ -18,6 +22,16 @@ def graph_of(*names, dtypes=("uint8",), seed=0):
         for name in names:
             CASES[name](graph)
     return graph
+
+
+@cache
+def whole_zoo():
+    """A plan of every case, and again in 16 bits of those that have other kernels for that."""
+    graph = graph_of(*CASES)
+    graph.dtype = "int16"
+    for name in WIDE_CASES:
+        CASES[name](graph)
+    return graph.plan()
 
 
 def random_convolution(g, depthwise):
@@ -220,3 +234,48 @@ def float_ends(g):
     g.result(g.add("AveragePool", x, **window), g.add("MaxPool", x, **window))
     masked = g.add("Mul", g.add("Sigmoid", g.input(1, 6, 5), real=True), x, real=True)
     g.result(g.add("Concat", masked, g.add("Div", 2.0, g.add("Exp", x, real=True), real=True), axis=2, real=True))
+
+
+@case
+def small_depthwise_windows(g):
+    """Microcontrollers have a kernel for 3x3 alone, and saturate before they apply a narrower clamp."""
+    for stride, channels, size in ((1, 5, (23, 40)), (2, 8, (9, 8)), (1, 3, (3, 1)), (2, 70, (2, 3))):
+        shape = {"group": channels, "strides": [3 - stride, stride], "pads": [1] * 4}
+        g.result(g.conv(g.input(1, channels, *size), channels, 1, 3, 3, **shape))
+    own, g.dtype = g.dtype, g.dtype.lstrip("u")
+    x = g.input(1, 6, 5, 5)
+    g.result(*(g.add("Clip", g.conv(x, 6, 6 // n, 3, 3, group=n, real=True), 0.1, 0.5) for n in (1, 6)))
+    g.dtype = own
+
+
+@case
+def four_bit_weights(g):
+    g.largest_weight = 7
+    x = g.input(1, 21, 4, 5)
+    g.result(*(g.conv(x, *shape, group=21 // shape[1]) for shape in ((37, 21, 3, 1), (21, 1, 3, 3), (21, 1, 2, 1))))
+    g.result(g.conv(x, 9, 7, 1, 1, group=3), g.add("Gemm", g.input(5, 600), g.random(7, 600), transB=1, real=True))
+    g.largest_weight = 64
+
+
+@case
+def sums_past_32_bits(g):
+    """Bright 16-bit inputs overflow them, and 8-bit ones overflow the 24 bits of the quickest kernel."""
+    g.largest_weight = 127
+    x = g.add("Sigmoid", g.add("Mul", g.add("Abs", g.input(1, 9, 1204), real=True), 9.0, real=True))
+    g.result(g.add("Conv", x, g.rng.uniform(0.9, 1, (10, 9, 131)), np.zeros(10), strides=[200]))
+    g.result(g.add("Conv", x, g.rng.uniform(0.9, 1, (9, 1, 1200)), np.zeros(9), group=9))
+    g.largest_weight = 64
+
+
+@case
+def dead_channels(g):
+    """Their tiny weights make their biases huge."""
+    weights, bias = g.random(8, 6, 1), np.array([0.7, -0.4, 0.02, 0, 0.1, 0.1, 0.1, 0.1])
+    weights[:3] *= 2e-4
+    g.result(g.add("Conv", g.input(1, 6, 9), weights, bias))
+
+
+@case
+def residual_sums(g):
+    for shape in ((1, 8, 5), (1, 7, 3)):
+        g.result(g.add("Add", g.input(*shape), g.input(*shape)))

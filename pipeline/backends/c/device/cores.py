@@ -43,6 +43,11 @@ class Core:
     packing: Packing
     flags: str
     board: Board
+    code_ratio: float = 1.0
+    """The size of its kernels against a Cortex-M4's."""
+    library_bytes: int = 800
+    """memcpy and its like, the entry points' own code and, without an FPU, the routines for floats."""
+    extra_stack_bytes: int = 0
 
 
 _ARM = Toolchain("arm-none-eabi-gcc", "qemu-system-arm", "gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm")
@@ -69,13 +74,15 @@ _VIRT = Board(
     "--oslib=semihost --crt0=semihost -Wl" + "".join(f",--defsym=__{key}={at:#x}" for key, at in _VIRT_MEMORY.items()),
 )
 _HARD = "-mthumb -mfloat-abi=hard"
-_HELIUM = Core(Packing.HELIUM, f"-mcpu=cortex-m55 {_HARD}", _AN547)
+_HELIUM = Core(Packing.HELIUM, f"-mcpu=cortex-m55 {_HARD}", _AN547, 1.1, extra_stack_bytes=64)
 _M4 = Core(Packing.DSP, f"-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 {_HARD}", _mps("mps2-an386"))
 
 CORES: Mapping[Cpu, Core] = {
     Cpu.ANY: _M4,
-    Cpu.CORTEX_M0PLUS: Core(Packing.PLAIN, "-mcpu=cortex-m0plus -mthumb -mfloat-abi=soft", _mps("mps2-an385")),
-    Cpu.CORTEX_M3: Core(Packing.PLAIN, "-mcpu=cortex-m3 -mthumb -mfloat-abi=soft", _mps("mps2-an385")),
+    Cpu.CORTEX_M0PLUS: Core(
+        Packing.PLAIN, "-mcpu=cortex-m0plus -mthumb -mfloat-abi=soft", _mps("mps2-an385"), 1.25, 4600, 64
+    ),
+    Cpu.CORTEX_M3: Core(Packing.PLAIN, "-mcpu=cortex-m3 -mthumb -mfloat-abi=soft", _mps("mps2-an385"), 0.95, 2300, 32),
     Cpu.CORTEX_M4: _M4,
     Cpu.CORTEX_M7: Core(
         Packing.DSP, f"-mcpu=cortex-m7 -mfpu=fpv5-sp-d16 {_HARD}", _mps("mps2-an500", memory=0x60000000)
@@ -83,5 +90,5 @@ CORES: Mapping[Cpu, Core] = {
     Cpu.CORTEX_M33: Core(Packing.DSP, f"-mcpu=cortex-m33 -mfpu=fpv5-sp-d16 {_HARD}", _AN547),
     Cpu.CORTEX_M55: _HELIUM,
     Cpu.CORTEX_M85: _HELIUM,  # The same instructions. GCC 12 and QEMU 7 know only the M55 by name.
-    Cpu.RISCV32: Core(Packing.PLAIN, "-march=rv32imac -mabi=ilp32", _VIRT),
+    Cpu.RISCV32: Core(Packing.PLAIN, "-march=rv32imac -mabi=ilp32", _VIRT, 1.25, 4000, 32),
 }

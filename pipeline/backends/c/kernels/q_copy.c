@@ -6,8 +6,18 @@
 Q_INLINE void copy_line(const uint8_t *input, uint8_t *output, int32_t count, ptrdiff_t input_step,
                         ptrdiff_t output_step, int size)
 {
-    ptrdiff_t i;
-    for (i = 0; i < count; ++i) memcpy(output + i * output_step * size, input + i * input_step * size, (size_t)size);
+    ptrdiff_t i = 0;
+    int j;
+    for (; size == 1 && input_step == 1 && i + 8 <= count; i += 8) { /* From planes to channels last. */
+        uint8_t *at = output + i * output_step;
+        Q_UNROLL for (j = 0; j < 8; ++j) at[j * output_step] = input[i + j];
+    }
+    for (; i < count; ++i) {
+        const uint8_t *from = input + i * input_step * size;
+        uint8_t *to = output + i * output_step * size;
+        if (size == 4) q_move(to, from, 4, (const void *)((uintptr_t)to | (uintptr_t)from));
+        else q_write(to, size, 0, q_read(from, size, 0));
+    }
 }
 
 void q_copy(const q_copy_layer *layer, const void *input, void *output)

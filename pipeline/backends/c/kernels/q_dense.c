@@ -1,4 +1,7 @@
 /* Convolutions and matrix products from 8 bits to 8 bits, in tiles of pixels by channels that fill the registers. */
+#include "q_kernels.h"
+
+#if !Q_TILES
 #include "q_tile.h"
 
 enum { PLAIN, LARGE, PAIRED };
@@ -162,3 +165,4 @@ void q_dense(const q_conv_layer *layer, const q_band *band)
         }
     }
 }
+#endif

@@ -1,5 +1,8 @@
 /* Convolutions and matrix products with a 16-bit or float side, or sums past 32 bits. A 16-bit input is two 8-bit
  * products, of its low and its high bytes, joined in 64 bits. */
+#include "q_kernels.h"
+
+#if !Q_TILES
 #include "q_tile.h"
 
 #ifdef Q_PAIRS_SATURATE
@@ -44,3 +47,4 @@ void q_dense_wide(const q_conv_layer *layer, const q_band *band)
         }
     }
 }
+#endif

@@ -1,5 +1,8 @@
 /* Depthwise convolutions from 8 bits to 8 bits. The unit of work is a span of neighbouring bytes: some channels of
  * one pixel or, where channels are few and the stride is 1, all channels of several pixels. */
+#include "q_kernels.h"
+
+#if !Q_TILES
 #include "q_vector.h"
 
 typedef struct {
@@ -94,3 +97,4 @@ void q_depthwise(const q_conv_layer *layer, const q_band *band)
         for (; Q_SPAN_PIXELS > 1 && left; --left) run_spans(&f, &w, input, output, 1);
     }
 }
+#endif

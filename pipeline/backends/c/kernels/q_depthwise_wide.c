@@ -1,6 +1,8 @@
 /* Depthwise convolutions with a 16-bit or float side, or sums past 32 bits. */
 #include "q_kernels.h"
 
+#if !Q_TILES
+
 #define RUN 16 /* Channels summed together, in a loop that compilers vectorize. */
 
 /* A staged byte, as the signed or unsigned number that the bias expects. */
@@ -43,3 +45,4 @@ void q_depthwise_wide(const q_conv_layer *layer, const q_band *band)
         }
     }
 }
+#endif

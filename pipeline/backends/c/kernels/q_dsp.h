@@ -28,15 +28,15 @@ Q_INLINE q_vec q_dot(q_vec acc, q_quad input, q_weights weights, int large)
     return (void)large, acc;
 }
 
-Q_INLINE void q_add_span(q_vec *acc, const uint8_t *input, const q_taps *taps)
+Q_INLINE void q_add_quad(q_vec *acc, q_quad quad, const q_taps *taps)
 {
-    const q_quad quad = q_load_quad(input, 0);
     __asm__("smlabb %0, %1, %2, %0" : "+r"(acc[0]) : "r"(quad.even), "r"(taps->even));
     __asm__("smlabb %0, %1, %2, %0" : "+r"(acc[1]) : "r"(quad.odd), "r"(taps->odd));
     __asm__("smlatt %0, %1, %2, %0" : "+r"(acc[2]) : "r"(quad.even), "r"(taps->even));
     __asm__("smlatt %0, %1, %2, %0" : "+r"(acc[3]) : "r"(quad.odd), "r"(taps->odd));
 }
 
+Q_INLINE void q_add_span(q_vec *acc, const uint8_t *input, const q_taps *taps) { q_add_quad(acc, q_load_quad(input, 0), taps); }
 Q_INLINE q_bytes q_load_bytes(const uint8_t *quantized) { return q_load(quantized); }
 
 Q_INLINE q_bytes q_max_bytes(q_bytes a, q_bytes b)
@@ -46,8 +46,15 @@ Q_INLINE q_bytes q_max_bytes(q_bytes a, q_bytes b)
     return larger;
 }
 
+Q_INLINE q_bytes q_max_words(q_bytes a, q_bytes b)
+{
+    q_bytes larger;
+    __asm__("usub16 %0, %1, %2\n\tsel %0, %1, %2" : "=&r"(larger) : "r"(a), "r"(b) : "cc");
+    return larger;
+}
+
 Q_INLINE void q_store_bytes(uint8_t *output, q_bytes bytes, int32_t count)
 {
-    if (count == 4) memcpy(output, &bytes, 4);
+    if (count == 4) q_move(output, &bytes, 4, output);
     else for (; count; --count, bytes >>= 8) *output++ = (uint8_t)bytes;
 }

@@ -18,10 +18,15 @@ Q_INLINE q_vec q_mul(q_vec a, q_vec b) { return a * b; }
 Q_INLINE q_vec q_clamp(q_vec v, q_vec low, q_vec high) { return Q_MIN(Q_MAX(v, low), high); }
 Q_INLINE q_vec q_shift_left(q_vec v, int32_t bits) { return (q_vec)((uint32_t)v << bits); }
 
+/* Only with Q_DSP is this given unaligned words. */
 Q_INLINE q_vec q_load(const void *values)
 {
     q_vec v;
-    memcpy(&v, values, 4);
+#ifdef Q_DSP
+    q_move(&v, values, 4, values);
+#else
+    q_move(&v, values, 4, NULL);
+#endif
     return v;
 }
 
@@ -102,7 +107,7 @@ Q_INLINE q_vec q_scale(q_vec acc, q_vec factors, const q_scaler *scaler)
 #if Q_FLOAT_RESCALING
     return q_round(q_real_clamp((float)acc * q_read_float(&factors, 0), -256, 256)) + scaler->offset;
 #else
-    return ((int32_t)(((int64_t)acc * factors) >> 32) + scaler->offset) >> scaler->shift;
+    return q_high_product(acc, factors, scaler->offset) >> scaler->shift;
 #endif
 }
 

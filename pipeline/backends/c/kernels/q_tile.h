@@ -1,39 +1,12 @@
-/* The inner loop of dense convolutions and matrix products, and a cursor over a band's windows. */
+/* The inner loop of dense convolutions and matrix products. */
 #ifndef Q_TILE_H
 #define Q_TILE_H
 
+#include "q_cursor.h"
 #include "q_vector.h"
 
 #define Q_BLOCK 16 /* Output channels whose weights are packed together. */
 #define Q_MOST_PIXELS Q_TILE_PIXELS(1)
-
-typedef struct {
-    const uint8_t *window;
-    int32_t columns_left, columns, column_step, row_skip;
-} q_cursor;
-
-Q_INLINE q_cursor q_start(const q_band *band, int32_t offset)
-{
-    q_cursor cursor;
-    cursor.window = band->input + offset;
-    cursor.columns_left = cursor.columns = band->columns;
-    cursor.column_step = band->column_step;
-    cursor.row_skip = band->row_step - band->columns * band->column_step;
-    return cursor;
-}
-
-Q_INLINE const uint8_t *q_next(q_cursor *cursor)
-{
-    const uint8_t *window;
-    if (cursor->columns_left == 0) {
-        cursor->columns_left = cursor->columns;
-        cursor->window += cursor->row_skip;
-    }
-    window = cursor->window;
-    cursor->window += cursor->column_step;
-    --cursor->columns_left;
-    return window;
-}
 
 /* Neighbouring output channels of one group that are computed together. */
 typedef struct {

@@ -18,6 +18,8 @@
 #include "q_avx2.h"
 #elif defined(Q_NEON)
 #include "q_neon.h"
+#elif defined(Q_HELIUM)
+#include "q_helium.h"
 #else
 #include "q_scalar.h"
 #endif
@@ -43,7 +45,7 @@ Q_INLINE void q_store_vector(uint8_t *output, q_vec quantized, int32_t count, co
 Q_INLINE q_vec q_load_factor(const q_requantize *requantize, int32_t index)
 {
     int32_t bits;
-    memcpy(&bits, (const uint8_t *)requantize->factors + 4 * index, 4);
+    q_move(&bits, (const uint8_t *)requantize->factors + 4 * index, 4, NULL);
     return q_splat(bits);
 }
 

@@ -103,7 +103,7 @@ def missed_limits(section: CSettings, plan: Plan, sizes: Mapping[str, Any]) -> l
     if section.ram_limit is not None and sizes["ram_bytes"] > section.ram_limit:
         tensors = [(block["name"], block["bytes"]) for block in sizes["arena"] if block["kind"] != "scratch"]
         missed = _missed("MaxRam", section.ram_limit, sizes["ram"], "tensors", tensors)
-        missed += "" if plan.integer_io else _integer_io_hint(sizes, section.ram_limit)
+        missed += _input_hint(sizes, plan, section)
         failures.append(missed + (_SPLIT_HINT if plan.splits_an_input else ""))
     if section.flash_limit is not None and sizes["flash_bytes"] > section.flash_limit:
         layers = [(step["name"], step["flash_bytes"]) for step in sizes["steps"]]
@@ -111,12 +111,18 @@ def missed_limits(section: CSettings, plan: Plan, sizes: Mapping[str, Any]) -> l
     return failures
 
 
-def _integer_io_hint(sizes: Mapping[str, Any], limit: int) -> str:
-    """Nothing unless the float input alone explains the miss."""
-    saving = sizes["ram"].get("input", 0) * 3 // 4
-    if sizes["ram_bytes"] - saving > limit:
-        return ""
-    return f". With [quantization] Profile=IntegerIO, the input would arrive quantized and take {saving:,} bytes less"
+def _input_hint(sizes: Mapping[str, Any], plan: Plan, section: CSettings) -> str:
+    """Nothing unless the input buffer alone explains the miss."""
+    ram, over = sizes["ram"], sizes["ram_bytes"] - (section.ram_limit or 0)
+    narrower = 0 if plan.integer_io else ram.get("input", 0) * 3 // 4
+    together = sizes.get("arena_with_inputs_bytes")  # A chain of networks has none.
+    shared = ram["arena"] + ram["scratch"] + ram["input"] - together if together else 0
+    quantized = ". With [quantization] Profile=IntegerIO, the input would arrive quantized and take"
+    hints = {
+        f"{quantized} {narrower:,} bytes less": narrower,
+        f". Firmware that calls {section.stem}_infer_in_arena needs {shared:,} bytes less": shared,
+    }
+    return "".join(hint for hint, saving in hints.items() if saving >= over)
 
 
 def _missed(key: str, limit: int, parts: Mapping[str, int], what: str, items: list[tuple[str, int]]) -> str:

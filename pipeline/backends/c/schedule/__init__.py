@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.backends.c import program as ops
+from pipeline.backends.c.device.cores import Packing
 from pipeline.backends.c.program import Program, Tensor
 from pipeline.backends.c.schedule import elementwise, moves, operators, recurrent, windows
 from pipeline.backends.c.schedule.calls import Schedule
@@ -45,13 +46,15 @@ _HANDLERS: Mapping[type, Callable[[Schedule, Any], None]] = {
     ops.Softmax: elementwise.softmax,
 }
 _LEAST_BAND_BYTES = 4096
+_MOST_PATCH_BYTES = 32768
 
 
-def schedule_program(program: Program, band_bytes: int | None = None) -> Schedule:
+def schedule_program(program: Program, band_bytes: int | None = None, packing: Packing | None = None) -> Schedule:
     """By default a convolution's scratch may take an eighth of the largest tensor's size, or 4 KiB."""
+    patch_bytes = _MOST_PATCH_BYTES if band_bytes is None else 4 * band_bytes
     if band_bytes is None:
         band_bytes = max([_LEAST_BAND_BYTES, *(op.output.bytes // 8 for op in program.ops)])
-    schedule = Schedule(band_bytes)
+    schedule = Schedule(band_bytes, packing, patch_bytes)
     for tensor in program.inputs.values():
         schedule.views[tensor] = schedule.allocate(tensor, laid_out(tensor.shape), Kind.INPUT)
         schedule.ports[schedule.views[tensor].buffer] = tensor

@@ -1,11 +1,13 @@
 """A schedule: the kernel calls that run a program, and the buffers that they pass to one another."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
+from pipeline.backends.c.device.cores import Packing
 from pipeline.backends.c.program import Requantize, Tensor
 from pipeline.backends.c.schedule.views import Buffer, Kind, Pointer, View, copy_loops, laid_out
 from pipeline.recipe.spec import Array
@@ -47,17 +49,27 @@ class Call:
     may_overwrite: tuple[Pointer, ...] = ()
     """Inputs at whose address the output may start."""
     macs: int = 0
+    tiled: "Call | None" = None
+    """What replaces it where the microcontroller kernels are built."""
 
 
 @dataclass
 class Schedule:
     band_bytes: int
     """What a convolution's scratch should stay within. More is faster."""
+    packing: Packing | None = None
+    """The microcontroller kernels that convolutions are also packed for."""
+    patch_bytes: float = math.inf
+    """What their tile of patches should stay within."""
     calls: list[Call] = field(default_factory=list)
     views: dict[Tensor, View] = field(default_factory=dict)
     ports: dict[Buffer, Tensor] = field(default_factory=dict)
     """The caller's inputs, then outputs, in order."""
     state: list[View] = field(default_factory=list)
+
+    @property
+    def every_form(self) -> list[Call]:
+        return [*self.calls, *(call.tiled for call in self.calls if call.tiled)]
 
     def allocate(self, tensor: Tensor, pattern: Array, kind: Kind = Kind.TENSOR) -> View:
         return View(Buffer(tensor.name, kind, pattern.size * tensor.itemsize), pattern, tensor.itemsize)

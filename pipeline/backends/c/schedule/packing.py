@@ -1,4 +1,4 @@
-"""Weights in the order in which the kernels read them. One packing serves every instruction set."""
+"""Weights in the order in which the general kernels read them, on every instruction set."""
 
 from dataclasses import dataclass
 
@@ -24,18 +24,33 @@ def is_depthwise(op: Conv) -> bool:
     return 1 < op.groups == op.inputs[0].shape[1] == op.output.shape[1]
 
 
-def pack(op: Conv, padded_width: int, channel_places: Array) -> Packed:
-    """`channel_places` says where each input channel lies within a pixel."""
+def tap_places(op: Conv, padded_width: int) -> Array:
+    """Where each pixel of a window starts in a band, in elements."""
     (rows, columns), (row_gap, column_gap) = op.window.kernel, op.window.dilations
     pixels = np.arange(rows)[:, None] * row_gap * padded_width + np.arange(columns) * column_gap
-    taps = pixels.ravel() * len(channel_places)
-    if is_depthwise(op):
-        return Packed(op.weights.reshape(op.groups, -1).T.ravel(), taps.astype(np.int32))
-    offsets = (channel_places[: op.weights.shape[1], None] + taps).ravel()
+    places: Array = pixels.ravel() * op.inputs[0].shape[1]
+    return places
+
+
+def input_offsets(op: Conv, padded_width: int, channel_places: Array) -> Array:
+    """Where the input of each weight of a filter lies. `channel_places` says where each channel lies in a pixel."""
+    offsets: Array = (channel_places[: op.weights.shape[1], None] + tap_places(op, padded_width)).ravel()
+    return offsets
+
+
+def in_quads(weights: Array, offsets: Array) -> tuple[Array, Array]:
+    """The starts of runs of four inputs that cover `offsets`, and each filter's weights for those runs."""
     starts = _cover_with_quads(offsets)
     quad = np.searchsorted(starts, offsets, side="right") - 1
-    quads = np.zeros((len(op.weights), len(starts), 4), np.int8)
-    quads[:, quad, offsets - starts[quad]] = op.weights.reshape(len(op.weights), -1)
+    quads = np.zeros((len(weights), len(starts), 4), np.int8)
+    quads[:, quad, offsets - starts[quad]] = weights.reshape(len(weights), -1)
+    return starts, quads
+
+
+def pack(op: Conv, padded_width: int, channel_places: Array) -> Packed:
+    if is_depthwise(op):
+        return Packed(op.weights.reshape(op.groups, -1).T.ravel(), tap_places(op, padded_width).astype(np.int32))
+    starts, quads = in_quads(op.weights, input_offsets(op, padded_width, channel_places))
     blocks = [
         group[first : first + _BLOCK].swapaxes(0, 1).ravel()
         for group in np.split(quads, op.groups)

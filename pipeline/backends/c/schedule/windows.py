@@ -8,12 +8,14 @@ import numpy as np
 from pipeline.backends.c.program import AveragePool, Conv, FloatConv, MaxPool, Tensor
 from pipeline.backends.c.schedule.calls import Call, Data, Fields, Schedule, Struct, requantize_fields
 from pipeline.backends.c.schedule.packing import bias_for_raw_values, is_depthwise, pack
+from pipeline.backends.c.schedule.tiles import Tiled, tile
 from pipeline.backends.c.schedule.views import Buffer, Kind, Pointer, channels_last
 from pipeline.recipe.spec import Array
 
 _CACHED_BYTES = 16384
 """A band beyond this leaves the first-level cache, so it grows further only to reach `_ENOUGH_PIXELS`."""
 _ENOUGH_PIXELS = 96
+_WORK_ALIGNMENT = 8
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,33 @@ def conv(schedule: Schedule, op: Conv, pool: MaxPool | None = None) -> None:
         may_overwrite=(source,) if bands.can_overwrite_input(rows) else (),
         macs=op.output.size * prod(op.weights.shape[1:]),
     )
+    if schedule.packing:
+        tiled = tile(op, schedule.packing, bands.padded_width, channel_places, schedule.patch_bytes)
+        call = _with_tiles(call, bands, rows, tiled)
     schedule.calls.append(call)
+
+
+def _with_tiles(call: Call, bands: _Bands, rows: int, tiled: Tiled) -> Call:
+    """Both forms share the scratch, so that the arena is the same whichever is built."""
+    staged = bands.plane_bytes(rows) * bands.conv.inputs[0].itemsize
+    pooled = bands.scratch_bytes(rows) - staged
+    if _reads_in_place(call, bands):
+        staged, rows = 0, rows if bands.pool else bands.height
+    work = -(-(staged + pooled) // _WORK_ALIGNMENT) * _WORK_ALIGNMENT
+    fields = {**call.layer.fields, **tiled.fields, "band_rows": rows, "band_bytes": staged, "work": work}
+    fields |= {"large_weights": None, "paired_taps": None}
+    assert call.scratch
+    call.scratch.bytes = max(call.scratch.bytes, work + tiled.work_bytes + _WORK_ALIGNMENT - 1)
+    return replace(call, tiled=replace(call, layer=Struct(call.layer.type, fields), band_kernel=tiled.kernel))
+
+
+def _reads_in_place(call: Call, bands: _Bands) -> bool:
+    """Patches are copies already, so they need no band unless there is padding, or the output would overtake them."""
+    op, x = bands.conv, bands.conv.inputs[0]
+    inside = bands.padded_width == x.shape[3] and bands.rows_read(bands.height) <= x.shape[2]
+    grows = op.output.shape[1] * op.output.itemsize > x.shape[1] * x.itemsize
+    safe = call.inputs[0].buffer.kind is not Kind.INPUT and not (grows and call.may_overwrite)
+    return op.groups == 1 and inside and not any(op.window.before) and safe
 
 
 def _pixels(schedule: Schedule, op: Conv) -> tuple[Pointer, Array]:
