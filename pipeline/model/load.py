@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx.external_data_helper import load_external_data_for_model, uses_external_data
 
-from pipeline.ir.reading import ML_DOMAIN, forget_sizes, graphs, opset, tensor_names
+from pipeline.ir.reading import ML_DOMAIN, graphs, opset, tensor_names
 from pipeline.model.signature import has_rank, infer
 from pipeline.support.errors import ModelError, did_you_mean
 
@@ -195,17 +195,28 @@ def _unzip_probabilities(path: Path, model: onnx.ModelProto) -> None:
 
 
 def _distrust_declarations(model: onnx.ModelProto) -> None:
-    """Exporters and graph editors leave stale sizes and types behind, and runtimes would optimize by them."""
-    for graph in graphs(model.graph):
-        del graph.value_info[:]
-    forget_sizes(model.graph, of_outputs=False)
+    """Exporters and graph editors leave stale sizes and types behind, and runtimes would optimize by them.
+
+    A sound model stays as it is, since manifests hold its hash. Preparation infers its sizes again anyway.
+    """
     inferred = infer(model)
-    for value in model.graph.output:
+
+    def is_stale(value: onnx.ValueInfoProto) -> bool:
         found = inferred.get(value.name)
-        if found and has_rank(found) and has_rank(value) and _contradict(value, found):
-            value.type.CopyFrom(found.type)
+        return found is not None and _contradict(value, found)
+
+    if any(map(is_stale, model.graph.value_info)):
+        for graph in graphs(model.graph):
+            del graph.value_info[:]
+    for value in filter(is_stale, model.graph.output):
+        if has_rank(inferred[value.name]):
+            value.type.CopyFrom(inferred[value.name].type)
 
 
 def _contradict(*values: onnx.ValueInfoProto) -> bool:
+    if len({value.type.tensor_type.elem_type for value in values} - {0}) > 1:
+        return True
+    if not all(map(has_rank, values)):
+        return False
     one, other = ([size.dim_value for size in value.type.tensor_type.shape.dim] for value in values)
     return len(one) != len(other) or any(min(pair) > 0 and pair[0] != pair[1] for pair in zip(one, other, strict=True))
