@@ -6,7 +6,7 @@ conversions eat what static integers save, so each part takes the form that is q
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -77,38 +77,40 @@ def choose_strategy(model: ir.Model, request: Request, sizes: Mapping[str, float
     front_end, loop = _front_end(graph).intersection(weighted), _feedback(graph, request.network.state)
     loop |= set(filter(is_unrolled, graph))
     fragile = bool(front_end or loop or any(operator(node).state for node in weighted))
-    islands = _islands(placement)
-    work = {node_key(node): _work(node, sizes) for node in weighted}
-    attends = any(placement.kinds[node] is Kind.LAYER and not weight_inputs(node) for node in weighted)
-    # The frames of a few recordings give unsure ranges, which are worth having only if they save time.
-    unsure = 0 < request.recordings < min(ENOUGH_RECORDINGS, len(request.samples))
-    is_tiny = sum(work.values()) < _TOO_SMALL_TO_TIME and not attends
-    plain = not fragile and (is_tiny or (len(islands) <= 1 and not unsure))
+    strategy = Strategy(backend, fragile=fragile, work={node_key(node): _work(node, sizes) for node in weighted})
     in_float = {node for node in front_end if _is_quicker_in_float(backend, node)}
     if backend.has("MatMul", Compute.DYNAMIC):
-        forced = request.quantization.activations is Activations.DYNAMIC
-        static = (
-            set() if forced else set(weighted) if plain else _worth_static(islands, placement, backend, work, sizes)
-        )
-        in_float |= {node for node in weighted if node not in static or node in loop}
+        in_float |= set(weighted) - (_static_layers(model, request, strategy, placement, sizes) - loop)
     in_float -= pinned
-    dynamic = [node for node in in_float - front_end if _can_be_dynamic(node, backend)]
-    if request.quantization.activations is Activations.AUTO:
-        least_weights, least_work = _LEAST_DYNAMIC
-        dynamic = [
-            node for node in dynamic if weight_count(node) >= least_weights and work[node_key(node)] >= least_work
-        ]
     wide = (name_of(value) for node in (loop | front_end) - pinned for value in (*reads(node), *node.outputs))
-    keys = (frozenset(map(node_key, nodes)) for nodes in (in_float, dynamic))
-    return Strategy(
-        backend,
-        next(keys),
-        next(keys),
-        frozenset((*wide, *_before_rows(placement, backend))),
-        frozenset(map(node_key, front_end - pinned)),
-        fragile,
-        work,
+    return replace(
+        strategy,
+        floats=_keys(in_float),
+        dynamic=_keys(node for node in in_float - front_end if _is_dynamic(node, strategy, request)),
+        wide=frozenset((*wide, *_before_rows(placement, backend))),
+        front_end=_keys(front_end - pinned),
     )
+
+
+def _keys(nodes: Iterable[ir.Node]) -> frozenset[str]:
+    return frozenset(map(node_key, nodes))
+
+
+def _static_layers(
+    model: ir.Model, request: Request, strategy: Strategy, placement: Placement, sizes: Mapping[str, float]
+) -> set[ir.Node]:
+    if request.quantization.activations is Activations.DYNAMIC:
+        return set()
+    layers = [node for node, kind in placement.kinds.items() if kind is Kind.LAYER]
+    is_tiny = sum(strategy.work.values()) < _TOO_SMALL_TO_TIME and all(map(weight_inputs, layers))
+    is_whole = not any(placement.is_entry(value) and placement.follows_a_layer(value) for value in placement.group_of)
+    # The frames of a few recordings give unsure ranges, which are worth having only if they save time.
+    unsure = 0 < request.recordings < min(ENOUGH_RECORDINGS, len(request.samples))
+    if not strategy.fragile and (is_tiny or (is_whole and not unsure)):
+        return set(placement.kinds)
+    without_products = replace(strategy, floats=_keys(node for node in layers if is_op(node, "MatMul")))
+    placement = Placement(model, rules_for(request, without_products))
+    return _worth_static(_islands(placement), placement, strategy.backend, strategy.work, sizes)
 
 
 def _allowed(request: Request) -> Backend:
@@ -128,9 +130,11 @@ def _is_quicker_in_float(backend: Backend, node: ir.Node) -> bool:
     return Compute.WEIGHT_ONLY in costs and costs[Compute.WEIGHT_ONLY] <= costs.get(Compute.INT16, math.inf)
 
 
-def _can_be_dynamic(node: ir.Node, backend: Backend) -> bool:
+def _is_dynamic(node: ir.Node, strategy: Strategy, request: Request) -> bool:
     lstm = operator(node).state and len(weight_inputs(node)) == 2 and not attribute(node, "layout", 0)
-    return backend.has(node.op_type, Compute.DYNAMIC) and bool(lstm or Linear.of(node))
+    least_weights, least_work = _LEAST_DYNAMIC if request.quantization.activations is Activations.AUTO else (0, 0)
+    pays = weight_count(node) >= least_weights and strategy.work[node_key(node)] >= least_work
+    return strategy.backend.has(node.op_type, Compute.DYNAMIC) and bool(lstm or Linear.of(node)) and pays
 
 
 def _work(node: ir.Node, sizes: Mapping[str, float]) -> float:

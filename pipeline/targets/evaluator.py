@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 ItemT = TypeVar("ItemT", bound=Item)
 
+_FEWEST_JUDGED = 12
 _MOST_JUDGED = 64
 _WIDEST_MARGIN_DB = 3.0
 _KEPT_BYTES = 32 * 2**20
@@ -52,7 +53,10 @@ class BudgetEvaluator(Generic[ItemT]):
 
     def sqnr(self, model: onnx.ModelProto, held_back: Collection[Hashable]) -> float:
         steering = [each for each in self.metrics.targets if each.target.STEERS]
-        (scores,) = self._scores(model, replace(self.metrics, targets=steering), self._among(held_back)[:_MOST_JUDGED])
+        judged, every = self._among(held_back)[:_MOST_JUDGED], range(len(self.items))
+        if len(judged) < _FEWEST_JUDGED <= len(every):  # A channel's mean needs more than a handful.
+            judged = list(dict.fromkeys([*judged, *every]))[:_FEWEST_JUDGED]
+        (scores,) = self._scores(model, replace(self.metrics, targets=steering), judged)
         outputs = (each for each in scores["outputs"].values() if not (each["integer"] or each["never_fires"]))
         results = ((each.target, scores["targets"].get(each.site.section)) for each in steering)
         found = [*(each["worst_sqnr_db"] for each in outputs), *(t.like_sqnr(each) for t, each in results if each)]

@@ -105,9 +105,15 @@ def inputs_worth_splitting(calibrated: CalibratedModel, total: float, chunks: Ch
     own = {group.name: trials.of_encodings(group, [calibrated.encodings[group.name]])[0].total for group in groups}
     if total < 10 ** (-_AMPLE_DB / 10):
         return frozenset()
-    work = calibrated.strategy.work if total < 10 ** (-_SCARCE_DB / 10) else {}
-    doubled = {g.name: sum(work.get(node_key(n), 0) for n in g.members[0].consumers()) / chunks.cost for g in groups}
-    return frozenset(name for name, error in own.items() if error > max(_WORTH_SPLITTING, doubled[name]) * total)
+
+    def price(group: Group) -> float:
+        """The share of the time that splitting adds."""
+        return sum(calibrated.strategy.work.get(node_key(n), 0) for n in group.members[0].consumers()) / chunks.cost
+
+    is_scarce = total > 10 ** (-_SCARCE_DB / 10)
+    return frozenset(
+        g.name for g in groups if own[g.name] > max(_WORTH_SPLITTING, 0 if is_scarce else price(g)) * total
+    )
 
 
 def time_for_muls(calibrated: CalibratedModel, chunks: Chunks) -> float | None:

@@ -27,6 +27,7 @@ from pipeline.targets.measures.fidelity import Fidelity
 
 _WORK = 5e10  # Multiply-adds in all.
 _FEWEST_MEASUREMENTS = 24
+_NODES_AN_OUTPUT = 200  # Judging one takes as long as running this many.
 _MOST_SAMPLES = 48
 _NEGLIGIBLE = 1e-3  # Of the whole error.
 
@@ -41,7 +42,7 @@ class Rounding:
 def sensitivities(calibrated: CalibratedModel, assignment: Assignment, chunks: Chunks) -> dict[Rounding, float]:
     """Error power over signal power, summed over the outputs' parts. The largest comes first."""
     switched = _Switched(calibrated, assignment)
-    each = chunks.cost + NODE_TIME * len(switched.model.graph)
+    each = chunks.cost + NODE_TIME * (len(switched.model.graph) + _NODES_AN_OUTPUT * len(switched.model.graph.outputs))
     roundings = switched.roundings
     chunks = chunks.first(int(np.clip(_WORK / each / max(len(roundings), 1), 1, _MOST_SAMPLES)))
     measure = _Measure(calibrated, switched, chunks)

@@ -20,6 +20,7 @@ _LEFT_AT_16_BITS = 4 / 256**2  # Of an 8-bit error; its range is twice as wide.
 _BARGAIN = 8.0
 """A step that removes this many times as large a share of the error as it adds to the time is always taken."""
 _NOTICEABLE = 0.05  # Of the error.
+_FAINT = 1e-4  # An error of 40 dB is worth nothing.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def ranked_steps(
 
 def bargains(steps: Sequence[Step], errors: Mapping[Rounding, float]) -> list[Step]:
     total = sum(errors.values())
-    return [step for step in steps if step.error > total * max(_BARGAIN * step.cost, _NOTICEABLE)]
+    return [step for step in steps if step.error > max(total * max(_BARGAIN * step.cost, _NOTICEABLE), _FAINT)]
 
 
 def _time_share(calibrated: CalibratedModel, nodes: Sequence[ir.Node]) -> float:
