@@ -1,7 +1,8 @@
 """Recognizes a detector's or a segmenter's outputs, by their shapes and by what they give for a plain image."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -26,6 +27,8 @@ class Finder:
     letterboxed: bool = False
     sure: bool = True
     """False for a map that could as well be an image, a depth or features."""
+    size: tuple[int, int] | None = None
+    """The rows and columns that the model's metadata says it was exported for."""
 
 
 def recognize(model: onnx.ModelProto) -> Finder | None:
@@ -41,7 +44,10 @@ def recognize(model: onnx.ModelProto) -> Finder | None:
     except ModelError:
         return None
     sides = tuple(size for i, size in enumerate(shape) if i not in (0, axis))
-    return _separate(outputs) or _joined(outputs) or _mask(outputs, sides)
+    finder = _separate(outputs) or _joined(outputs) or _mask(outputs, sides)
+    stated = next((each.value for each in model.metadata_props if each.key == "imgsz"), "")  # Ultralytics'.
+    size = re.fullmatch(r"\[([1-9]\d{1,3}), ([1-9]\d{1,3})\]", stated)
+    return replace(finder, size=(int(size[1]), int(size[2]))) if finder and size else finder
 
 
 def _long(tensor: Array) -> Shape:

@@ -84,8 +84,8 @@ def _usual_size(evidence: Evidence) -> tuple[int, int]:
     keeps_shape = len({size[:2] for size in sizes}) == 1 or max(rows, columns) > 2 * min(rows, columns)
     if evidence.finder is None:
         return (rows, columns) if keeps_shape else (_USUAL_SIDE, _USUAL_SIDE)
-    if evidence.finder.letterboxed:
-        return _YOLO_SIDE, _YOLO_SIDE
+    if evidence.finder.size or evidence.finder.letterboxed:
+        return evidence.finder.size or (_YOLO_SIDE, _YOLO_SIDE)
     shrink = min(1, _YOLO_SIDE / max(rows, columns))
     rows, columns = (max(round(side * shrink / _USUAL_STRIDE), 1) * _USUAL_STRIDE for side in (rows, columns))
     return rows, columns

@@ -52,8 +52,8 @@ def under_the_floor(export: str, found: Sequence[str], worst_layers: Sequence[st
     if worst_layers:
         lines.append(f"the layers that cost most: {', '.join(worst_layers[:_WORST_LAYERS])}")
     lines.append(
-        "fix: set MinSqnr or MaxAccuracyDrop in [quantization] to what you need, and as few layers as that takes are "
-        "promoted to 16 bits or float; a low budget accepts this result"
+        "fix: set MinSqnr or MaxAccuracyDrop in [quantization], or a Target's budget, to what you need, and as few "
+        "layers as that takes are promoted to 16 bits or float; a low budget accepts this result"
     )
     return ["\n  ".join(lines)]
 

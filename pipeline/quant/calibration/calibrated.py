@@ -18,7 +18,7 @@ from pipeline.quant.calibration.chunks import Chunks
 from pipeline.quant.calibration.histogram import Histogram
 from pipeline.quant.calibration.observe import Observer
 from pipeline.quant.calibration.ranges import choose_encoding, with_headroom
-from pipeline.quant.calibration.saturation import limits
+from pipeline.quant.calibration.saturation import SURE_LOGIT, is_score_map, limits
 from pipeline.quant.calibration.statistics import channel_summaries, group_histograms
 from pipeline.quant.equalization.groups import EqualizationGroup, find_groups
 from pipeline.quant.equalization.scales import apply_scales, channel_axes, choose_scales
@@ -78,7 +78,15 @@ class CalibratedModel:
         if full_gate and not scheme.symmetric and not scheme.power_of_two:
             # With a half on the grid, every step of the gate's input maps onto one of these.
             return scheme.encoding(0, (2**bits - 1) / (2**bits - 2), bits)
-        return choose_encoding(histogram, self.request.calibration, scheme, bits, self.limits(group))
+        return self.able_to_fire(
+            group, choose_encoding(histogram, self.request.calibration, scheme, bits, self.limits(group))
+        )
+
+    def able_to_fire(self, group: Group, encoding: Encoding) -> Encoding:
+        """Calibration images may show no clear object. A range that ended with their logits would cap every score."""
+        (low, high), most = encoding.range, min(SURE_LOGIT, self.limits(group)[1])
+        rarely = self.request.calibration.method is Method.AUTO and low < -SURE_LOGIT and high < most
+        return self.scheme.encoding(low, most, encoding.bits) if rarely and is_score_map(group.members[0]) else encoding
 
     def limits(self, group: Group) -> tuple[float, float]:
         ends = [limits(value, visible=self.placement.is_visible(value)) for value in self.placement.origins(group)]

@@ -10,6 +10,11 @@ from pipeline.ops.base import OPEN, Ends
 from pipeline.ops.table import operator
 from pipeline.recipe.spec import Array
 
+SURE_LOGIT = 4.0
+"""A probability of 0.98."""
+
+_ARRANGING = ("Reshape", "Transpose", "Flatten", "Concat", "Split", "Slice", "Squeeze", "Unsqueeze")
+
 
 def saturated(value: ir.Value, values: Array) -> Array:
     """`values` clamped as far as no reader of the tensor could tell."""
@@ -23,6 +28,19 @@ def limits(value: ir.Value, *, visible: bool) -> tuple[float, float]:
     made = _by_rule(producer, operator(producer).bounds) if producer else OPEN
     read = OPEN if visible else _ends(value)
     return float(max(np.min(made[0]), np.min(read[0]))), float(min(np.max(made[1]), np.max(read[1])))
+
+
+def is_score_map(value: ir.Value) -> bool:
+    """Whether it holds the logits of a detector's or a segmenter's scores, which go through a Sigmoid and no layer."""
+
+    def past_arranging(start: ir.Value) -> list[ir.Value]:
+        arranged = (each for node in start.consumers() if is_op(node, *_ARRANGING) for each in node.outputs)
+        return [start, *(end for each in dict.fromkeys(arranged) for end in past_arranging(each))]
+
+    if len(value.shape or ()) != 4:
+        return False
+    gates = (node for each in past_arranging(value) for node in each.consumers() if is_op(node, "Sigmoid"))
+    return any(each.is_graph_output() for gate in gates for each in past_arranging(gate.outputs[0]))
 
 
 def _ends(value: ir.Value) -> Ends:

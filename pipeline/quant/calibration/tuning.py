@@ -88,7 +88,7 @@ def tune_ranges(
 def _rescaled(calibrated: CalibratedModel, group: Group, encoding: Encoding, factor: float) -> Encoding:
     least, most = calibrated.limits(group)
     low, high = (float(np.clip(end * factor, least, most)) for end in encoding.range)
-    return calibrated.scheme.encoding(low, high, encoding.bits)
+    return calibrated.able_to_fire(group, calibrated.scheme.encoding(low, high, encoding.bits))
 
 
 def total_error(calibrated: CalibratedModel, chunks: Chunks) -> float:

@@ -69,7 +69,9 @@ def _title(section: str) -> str:
 
 def _node(drawing: Drawing, node: GraphNode, x: float, y: float) -> None:
     tip = f"[{node.section}] {node.description} {node.size}"
-    description = textwrap.wrap(node.description, 23, max_lines=2, placeholder="\N{HORIZONTAL ELLIPSIS}")
+    description = textwrap.wrap(
+        node.description.removesuffix("Transformation"), 23, max_lines=2, placeholder="\N{HORIZONTAL ELLIPSIS}"
+    )
     drawing.box(x, y, _BOX_WIDTH, _BOX_HEIGHT, "node final" if node.section.startswith("export") else "node", tip, 7)
     top = y + 28 - 6 * len(description)
     drawing.text(x + 9, top, _title(node.section), "strong", tip)

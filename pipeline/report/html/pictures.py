@@ -13,7 +13,7 @@ from pipeline.report.html.media import photograph, png
 from pipeline.report.html.page import shorten
 from pipeline.report.html.svg import Drawing
 
-_WIDTH = 340
+_WIDTH, _HEIGHT = 340, 300
 _MOST_LABELS = 8
 _MOST_KEYS = 10
 _TONES = ("74819a", "4f46e5", "0d9f92", "e08a00", "d946a8", "2196e8", "6ba312", "a9703f")
@@ -39,7 +39,8 @@ def pictures(result: Json, export: str, exhibits: Sequence[Exhibit]) -> Iterator
 
 def _canvas(picture: Json, *layers: str) -> Drawing:
     width, height = picture["size"]
-    drawing = Drawing(picture["name"], _WIDTH, round(_WIDTH * height / width, 1))
+    scale = min(_WIDTH / width, _HEIGHT / height)
+    drawing = Drawing(picture["name"], round(width * scale, 1), round(height * scale, 1))
     for layer in filter(None, layers):
         drawing.add("image", "", href=layer, width=drawing.width, height=drawing.height, preserveAspectRatio="none")
     return drawing
@@ -61,6 +62,7 @@ def _boxes(picture: Json, export: str, photo: str) -> tuple[list[tuple[str, Draw
                 y = top - 4 if side == "float" else bottom + 12
                 x = min(left, drawing.width - 6.4 * len(text))
                 drawing.text(max(x, 2), min(max(y, 12), drawing.height - 4), text, f"note by-{side}", tip)
+    drawing.marks.sort(key=lambda mark: mark.tag == "text")  # On top of every box.
     legend = {"float": "by-float", export: "by-export"} | ({"labelled": "true"} if boxes["truth"] else {})
     return [("", drawing)], legend
 

@@ -119,6 +119,19 @@ def test_a_detector_that_keeps_its_boxes_passes_with_a_low_sqnr(desk, document):
     assert result["comparison"]["agreement"] > 95 and metrics["exports"]["onnx"]["outputs"]["y"]["worst_sqnr_db"] < 15
 
 
+def test_calibration_images_that_show_nothing_do_not_cap_the_scores(desk, document):
+    for each in document["images"][:12]:
+        path = f"set/images/{each['file_name']}"
+        cv2.imwrite(path, cv2.imread(path) // 2 + cv2.imread(path)[::-1, ::-1, ::-1] // 4)
+    desk.save(scenes.detector())
+
+    run(desk, UNLABELLED + scenes.FRONT + BOXES + "Threshold=0.1\nMinAgreement=0\n" + ONLY_INT8)
+
+    tensors = json.loads((desk.folder / "out/metrics.json").read_text())["quantization"]["tensors"]
+    (logits,) = (each for each in tensors if each["operator"] == "Conv" and -9 < each["observed"][0] < -7)
+    assert logits["observed"][1] < 1 and logits["range"][1] > 3.9
+
+
 def test_a_model_that_suppresses_by_itself_is_judged_by_its_boxes_alone(desk, document):
     model, b = scenes.detector(), Builder()
     b.nodes, b.constants = list(model.graph.node), list(model.graph.initializer)
