@@ -29,6 +29,7 @@ _RANKING_SAMPLES = 32
 _CLEARLY_WORSE = 1.5
 _FACTORS = (1.0, 1.25, 0.85, 0.7, 0.55, 0.4, 0.3, 0.2)
 _WORTH_TUNING = 0.08
+_FEWEST_TO_CONFIRM = 8
 _CLEAR_GAIN = 0.85
 _WORTH_SPLITTING = 0.2
 _AMPLE_DB = 45.0
@@ -74,7 +75,9 @@ def tune_ranges(
     costly = [name for name, error in errors.items() if error > _WORTH_TUNING * total and name in groups]
     held_back = np.array([chunks.is_held_back(index) for index in range(len(chunks))])
     trials, encodings = Trials(calibrated, chunks), dict(calibrated.encodings)
-    for name in costly[: affordable if held_back.any() else 0]:
+    for name in costly[
+        : affordable if held_back.any() and chunks.held_back().sample_count >= _FEWEST_TO_CONFIRM else 0
+    ]:
         plain = calibrated.encoding(groups[name], encodings[name].bits)  # Without any headroom.
         ranges = [plain, *(_rescaled(calibrated, groups[name], plain, factor) for factor in _FACTORS[1:])]
         by_chunk = np.array([each.by_chunk for each in trials.of_encodings(groups[name], ranges)])

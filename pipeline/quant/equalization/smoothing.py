@@ -204,7 +204,11 @@ def _folding(
     index = _constant_input(node) if is_op(node, "Add", "Mul") else None
     if is_op(node, "Mul") and index is not None:
         # A lone factor is part of a pattern, such as GELU's, that runtimes would no longer fuse.
-        return (partial(_rewrite, editor, node, index), False) if np.size(constant(node.inputs[index])) > 1 else None
+        return (
+            (partial(_rewrite, editor, node, index), False)
+            if np.asarray(constant(node.inputs[index])).size > 1
+            else None
+        )
     source = required(node, 1 - index) if index is not None else required(node, 0) if is_op(node, "Relu") else None
     before = _folding(editor, source, [node], fixed) if source else None
     if before is None or index is None:
