@@ -1,13 +1,17 @@
 import librosa
 import numpy as np
 import pytest
+import soundfile
+from numpy.lib.stride_tricks import sliding_window_view
 
+from pipeline.checks.recipe import check_stimuli, load_recipe
 from pipeline.data.transforms.arithmetic import Clamp
 from pipeline.data.transforms.audio.bands import Concatenate, ERBBands, FilterBank, NormalizeBands, StackFrames
 from pipeline.data.transforms.audio.complex_steps import STFT
 from pipeline.data.transforms.audio.spectral import Spectrogram
 from pipeline.recipe.spec import Spec
 from pipeline.support.errors import SectionError
+from tests.conftest import ROOT
 from tests.data.transforms.audio.test_complex_steps import noise, through
 
 
@@ -80,3 +84,17 @@ def test_operands_that_do_not_fit_are_named(tmp_path, make, words):
 def test_bands_of_a_complex_spectrum_are_refused():
     with pytest.raises(SectionError, match="is complex"):
         ERBBands(bands=4).output_spec(STFT(fft_length=64).output_spec(noise().spec))
+
+
+def test_the_wake_words_recipe_gives_the_features_that_it_was_trained_on(corpus):
+    recipe = load_recipe(ROOT / "configs/corpus/wake_word.ini", {"CORPUS": str(corpus)})
+    stimuli = check_stimuli(recipe)
+    item = stimuli.scoring_items()[0]
+    wave = soundfile.read(item.path)[0]
+    edges = np.linspace(0, np.log1p(8000 / 700), 42)
+    mels = np.log1p(np.linspace(0, 8000, 513) / 700)[:, None]
+    bands = np.maximum(0, np.minimum(mels - edges[:-2], edges[2:] - mels) / edges[1])
+    frames = sliding_window_view(wave - 0.96875 * np.r_[0, wave[:-1]], 1024)[::512] * np.hamming(1024)
+    decibels = 10 * np.log10(np.maximum(abs(np.fft.rfft(frames)) ** 2 / 1024, 1e-30) @ bands)
+    (features,) = stimuli.load(item, stimuli.scoring_split)
+    np.testing.assert_allclose(features[:, 0], np.clip((decibels + 52) / 64, 0, 1), atol=1e-5)
