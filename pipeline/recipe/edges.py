@@ -32,13 +32,25 @@ def links_of(graph: Graph, node: Node[Any]) -> list[Link]:
     for word in (word.strip() for word in node.text("Input").split(",")):
         if not word:
             raise RecipeError(node.problem("Input", "Input has an empty name", fix="write Input=sp, or a cell's name"))
-        if word in cells or word in PROVIDERS:
+        after_a_model = links and links[-1].cell and not links[-1].tensor and _is_model(graph.nodes[links[-1].cell])
+        if word in (*cells, *PROVIDERS) and not (after_a_model and word == node.name):
             links.append(Link(word if word in cells else ""))
-        elif links and links[-1].cell and not links[-1].tensor and _is_model(graph.nodes[links[-1].cell]):
+        elif word in _names(graph, Role.DATABASE, Role.TRANSFORMATION) and not after_a_model:
+            _require_last(graph, node, word)
+            links.append(Link())
+        elif after_a_model:
             links[-1] = Link(links[-1].cell, word)
         else:
             links.append(Link(tensor=word))
     return links
+
+
+def _require_last(graph: Graph, node: Node[Any], section: str) -> None:
+    """Of the way from the files to the provider, only the end is kept."""
+    if later := [name for provider in graph.of(Role.PROVIDER) for name in provider.inputs if name != section]:
+        message = f"[{section}] cannot be read here, since the provider goes on to [{later[0]}]"
+        fix = "give the later steps names of their own and an Input each, so that the graph can branch before them"
+        raise RecipeError(node.problem("Input", message, fix=fix))
 
 
 def models_before(graph: Graph, node: Node[Any]) -> list[str]:
@@ -100,7 +112,7 @@ def _cell_inputs(graph: Graph, cell: Node[Any]) -> tuple[str, ...]:
             known = [name for name in _names(graph, Role.PROVIDER, *WIRED) if name != cell.name]
             fix = did_you_mean(link.tensor, known) or f"write one of {', '.join(known) or 'sp'}, with commas between"
             notes = ["a model's tensor can be named only below that model's section"] if known[1:] else []
-            message = f"Input names {shorten(link.tensor)!r}, which is neither the provider nor a cell"
+            message = f"Input names {shorten(link.tensor)!r}, which is neither the provider nor a cell or a step"
             raise RecipeError(cell.problem("Input", message, fix=fix, notes=notes))
     return tuple(dict.fromkeys(inputs))
 

@@ -110,7 +110,7 @@ class Wiring:
             return Port(holders[0].name, name)
         if len(pieces) < len(cells):
             raise UnknownError
-        raise _no_tensor(name, pieces, key)
+        raise _no_tensor(name, pieces, [step.name for step in self.graph.of(Role.STEP)], key)
 
     def piece(self, cell: str) -> Piece:
         if cell not in self.pieces:
@@ -355,12 +355,18 @@ def _wrong_count(node: Node[Any], inputs: list[str], sources: list[Source]) -> S
     return SectionError("Input", f"wrong number of inputs: {problem}", fix=fix)
 
 
-def _no_tensor(name: str, pieces: list[Piece], key: str) -> SectionError:
+def _no_tensor(name: str, pieces: list[Piece], steps: list[str], key: str) -> SectionError:
     outputs = [tensor for piece in pieces for tensor in piece.outputs]
     notes = [f"the outputs of [{piece.name}] are: {', '.join(piece.outputs)}" for piece in pieces]
     by_node = [node.output[0] for piece in pieces for node in piece.model.graph.node if node.name == name]
     known = [*(tensor for piece in pieces for tensor in piece.tensors), *(piece.name for piece in pieces)]
-    fix = did_you_mean(name, outputs) or did_you_mean(name, known) or f"use {outputs[-1]}, or an inner tensor's name"
+    fix = (
+        did_you_mean(name, [*outputs, *steps])
+        or did_you_mean(name, known)
+        or f"use {outputs[-1]}, or an inner tensor's name"
+    )
+    if " " in name and set(name.split()) <= {*known, *steps}:
+        fix = f"put commas between them: {','.join(name.split())}"
     if by_node:
         fix = f"{name} is a node; use its output, {by_node[0]}"
     return SectionError(key, f"there is no tensor or cell called {name}", notes=notes, fix=fix)

@@ -209,6 +209,26 @@ def test_a_classifier_reads_a_streaming_denoisers_whole_output(studio):
     assert studio.quantini("run", "r.ini", "--jobs", "1").status == 0
 
 
+def test_a_step_reads_the_database_and_a_tensor_of_its_own_name(studio):
+    studio.edit("Input=sp", "Input=database")
+    studio.edit("[speech]\nInput=wave", "[y]\nInput=wave,y")
+    studio.edit("[speech.Target]", "[y.Target]")
+    noisy, results = in_float(studio.check())
+    np.testing.assert_allclose(results["[y]"][0, 0], by_hand(noisy)[0], atol=1e-5)
+
+
+def test_every_precision_and_a_verification_work_stage_by_stage(studio):
+    exports = (f"[export.{name}]\nType=ONNX\nPrecision={name}" for name in ("Int8", "Float16", "Float32"))
+    studio.append("\n".join([*exports, "[wave,a.Target]", "Type=TargetSignal"]))
+    studio.append("[verify.own]\nExport=Float32\nRuntimes=onnxruntime")
+    outcome = studio.quantini("run", "r.ini", "--out", "out", "--jobs", "1")
+    assert outcome.status == 0, outcome.err + outcome.out
+    exports = json.loads(Path("out/metrics.json").read_text())["exports"]
+    sqnr = [exports[name]["outputs"]["speech"]["sqnr_db"] for name in ("Int8", "Float16", "Float32")]
+    assert 20 < sqnr[0] < sqnr[1] < sqnr[2]
+    assert all("wave,a.Target" in each["targets"] for each in exports.values())
+
+
 def test_the_initial_state_comes_from_a_file_too(studio):
     np.savez("start.npz", h=np.full(9, 0.5))
     studio.edit("InitialState=h=0.5", "InitialStateFile=start.npz")
@@ -234,6 +254,13 @@ def test_the_initial_state_comes_from_a_file_too(studio):
         ("Input=spectrum,mask", "Input=spectrum,mask,a", "only a model's outputs can be read here"),
         ("Input=masked", "Input=mask", "takes a complex spectrum"),
         ("Input=masked", "Input=speech", "in a cycle"),
+        ("Input=spectrum,mask", "Input=spectrum mask", "put commas between them: spectrum,mask"),
+        ("[speech.Target]", "[speach.Target]", "did you mean speech?"),
+        (
+            "[spectrum]\nInput=sp",
+            "[sp.Transformation]\nType=MixChannelsTransformation\n[spectrum]\nInput=database",
+            "goes on to",
+        ),
         ("[speech.Target]", "[wave.Target]", "this tensor is no waveform"),
         ("Type=MagnitudeTransformation", "Type=Magnitude", "did you mean MagnitudeTransformation?"),
         ("Type=MagnitudeTransformation", "Type=MagnitudeTransformation\nApplyTo=TestOnly", "remove ApplyTo"),
