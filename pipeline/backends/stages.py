@@ -1,5 +1,6 @@
 """Exports a chain's stages one by one, each as if it were a recipe's only model."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,12 +75,21 @@ class ByStage(Exporter):
         for name in ("TYPE", "SHIPS_SAMPLES", "SHIPS_LABELS"):
             object.__setattr__(self, name, getattr(self.exporter, name))
 
+    def of_stage(self, stage: Stage) -> Exporter:
+        """The section as it stands for one stage's folder."""
+        return self.exporter
+
     def backend(self) -> Backend:
         return self.exporter.backend()
 
     def check(
         self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
     ) -> list[SectionError]:
+        names = [stage.name.lower() for stage in self.stages]
+        for stage in self.stages:
+            if not re.fullmatch(r"\w[\w.+-]{0,99}", stage.name) or names.count(stage.name.lower()) > 1:
+                fix = "name it in letters, digits, - and _, and unlike the other cells"
+                return [SectionError("", f"the cell [{stage.name}] cannot give its name to a folder", fix=fix)]
         parts = ((stage_network(network, stage), stage_context(context, stage)) for stage in self.stages)
         return [error for part, told in parts for error in self.exporter.check(part, quantization, overrides, told)]
 
@@ -108,7 +118,9 @@ class ByStage(Exporter):
     def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
         runners = runner.runners if isinstance(runner, SideBySide) else [None] * len(self.stages)
         found = {
-            stage.name: self.exporter.assess(stage_plan(plan, stage), folder / stage.name, own, _Share(stage, samples))
+            stage.name: self.exporter.assess(
+                stage_plan(plan, stage), folder / stage.name, own, StageSamples(stage, samples)
+            )
             for stage, own in zip(self.stages, runners, strict=True)
         }
         return Assessment(
@@ -132,7 +144,9 @@ class ByStage(Exporter):
 
 
 @dataclass(frozen=True)
-class _Share(Sequence[Tensors]):
+class StageSamples(Sequence[Tensors]):
+    """One stage's share of the network's inputs."""
+
     stage: Stage
     samples: Sequence[Tensors]
 

@@ -1,7 +1,7 @@
 """Which model two runtimes are compared on, and with which inputs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,6 @@ from pipeline.ir.editing import for_shipping
 from pipeline.qgraph.backend import Compute
 from pipeline.qgraph.plan import Plan
 from pipeline.qgraph.qdq import to_qdq
-from pipeline.quant.request import Samples
 from pipeline.recipe.spec import format_shape
 from pipeline.runtime.base import Tensors
 from pipeline.runtime.runtimes import Form, Runtime
@@ -43,7 +42,7 @@ class Benches:
     exporter: Exporter
     folder: Path
     """The export's."""
-    samples: Samples
+    samples: Sequence[Tensors]
     scratch: Path
     _made: dict[Choice, list[Bench]] = field(default_factory=dict)
 
@@ -55,7 +54,7 @@ class Benches:
         form = next(form for form in (own, Form.FLOAT32, Form.INT8) if all(form in each.forms for each in runtimes))
         # A C or TFLite export is driven with floats even where it takes codes.
         needs_floats = self.plan.integer_io and any(each.export_type for each in runtimes)
-        if form is own and self.exporter.TYPE == "ONNX" and self.exporter.artifact(self.folder) and not needs_floats:
+        if form is own and self.exporter.TYPE == "ONNX" and not needs_floats:
             return Choice(form, "export")
         return Choice(form, "float" if form is Form.FLOAT32 else "qdq")
 

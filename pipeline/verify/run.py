@@ -1,7 +1,7 @@
 """Carries out a `[verify.NAME]` section."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from pipeline.backends.base import Assessment, Exporter
 from pipeline.qgraph.storage import Plans, save_plans
-from pipeline.quant.request import Samples
+from pipeline.runtime.base import Tensors
 from pipeline.runtime.child import Child, Loaded, RuntimeFaultError
 from pipeline.runtime.runtimes import Runtime
 from pipeline.support.progress import Progress, silent
@@ -31,26 +31,27 @@ def verify(
     plans: Plans,
     exports: Mapping[str, Exporter],
     folder: Path,
-    samples: Samples,
+    samples: Sequence[Tensors],
     *,
     name: str,
     directory: Path = Path(),
     progress: Progress = silent,
     private: bool = False,
+    inside: Mapping[str, str] | None = None,
 ) -> Assessment:
     """Run an export on the section's runtimes. Raises QuantiniError where one is missing or silently falls back.
 
     `folder` holds each export under its name, and gets any reproducers under `verify.NAME`. Commands run in
-    `directory`. A reproducer holds a sample, so a `private` run has none.
+    `directory`. A reproducer holds a sample, so a `private` run has none. For one stage of a chain, `inside`
+    gives each export's folder for it.
     """
     export = section.export_name(exports)
     with tempfile.TemporaryDirectory(prefix="quantini-") as scratch, ExitStack() as stack:
         listed = section.listed_runtimes()
         chosen = {each.name: str(section.export_for(each, exports)) for each in listed}
+        homes = {own: folder / own / (inside or {}).get(own, "") for own in exports}
         by_export = {  # Each has a plan of its own.
-            own: Benches(
-                section, plans.of(own), exports[own], folder / own, samples, Path(tempfile.mkdtemp(dir=scratch))
-            )
+            own: Benches(section, plans.of(own), exports[own], homes[own], samples, Path(tempfile.mkdtemp(dir=scratch)))
             for own in chosen.values()
         }
         benches = {runtime: by_export[own] for runtime, own in chosen.items()}

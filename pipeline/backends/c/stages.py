@@ -54,7 +54,7 @@ class CStages(ByStage):
             return errors
         plans = (outline(stage_network(network, each), quantization, overrides, self.backend()) for each in self.stages)
         pairs = zip(self.stages, plans, strict=True)
-        designs = [folders.design(self._own(stage), plan, stage_context(context, stage)) for stage, plan in pairs]
+        designs = [folders.design(self.of_stage(stage), plan, stage_context(context, stage)) for stage, plan in pairs]
         for notice in self._chain(designs, context).notices:
             logger.warning(notice)
         return []
@@ -64,7 +64,9 @@ class CStages(ByStage):
         for stage in self.stages:
             (folder / stage.name).mkdir()
             told = stage_context(context, stage)
-            designs.append(folders.write_folder(self._own(stage), stage_plan(plan, stage), told, folder / stage.name))
+            designs.append(
+                folders.write_folder(self.of_stage(stage), stage_plan(plan, stage), told, folder / stage.name)
+            )
         exported = self._chain(designs, context)
         sizes = _together([each.sizes for each in designs], exported)
         folders.write_texts(folder, {**exported.files, folders.FOOTPRINT: folders.footprint_text(sizes)})
@@ -95,7 +97,7 @@ class CStages(ByStage):
         facts |= shared | {key: min(each[key] for each in parts) for key in ("verified", "bit_exact_samples")}
         return Assessment({**facts, **found.facts}, (*found.failures, *failures), found.notices)
 
-    def _own(self, stage: Stage) -> CSettings:
+    def of_stage(self, stage: Stage) -> CSettings:
         stem = self.exporter.stem[: _LONGEST_PREFIX - 1 - len(stage.name)]
         return replace(self.exporter, prefix=f"{stem}_{stage.name}")
 
@@ -103,7 +105,7 @@ class CStages(ByStage):
         assert context.chain
         networks = []
         for stage, original, design in zip(self.stages, context.chain.stages, designs, strict=True):
-            prefix = self._own(stage).stem
+            prefix = self.of_stage(stage).stem
             networks.append(
                 chain.Network(original, design.program, prefix, f"{stage.name}/{prefix}.h", design.arena.bytes)
             )
@@ -113,7 +115,7 @@ class CStages(ByStage):
         """The test bench and the build files."""
         values = {
             "prefix": self.exporter.stem,
-            "placed": [f"{self._own(stage).stem.upper()}_WEIGHTS_SECTION" for stage in self.stages],
+            "placed": [f"{self.of_stage(stage).stem.upper()}_WEIGHTS_SECTION" for stage in self.stages],
             "stages": [stage.name for stage in self.stages],
             "sources": [path.relative_to(folder).as_posix() for path in library_sources(folder)],
             "flags": " ".join(folders.COMPILER_FLAGS),

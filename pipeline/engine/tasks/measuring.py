@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.backends.base import Assessment
+from pipeline.backends.stages import ByStage, StageSamples, stage_plan
 from pipeline.engine.gate import alone
 from pipeline.engine.outputs.result import FLOAT, Budget, DataSummary, ExportResult, GraphNode, RunResult, Scores
 from pipeline.engine.task import Product
@@ -110,21 +112,29 @@ def verify_exports(
 ) -> Assessment:
     from pipeline.verify.run import verify
 
-    plans = Plans(tuple(each.planned.plan for each in exports.values()), {key: i for i, key in enumerate(exports)})
-    exporters, shop = {key: export.exporter for key, export in exports.items()}, tools.workshop
-    found = verify(
-        section,
-        plans,
-        exporters,
-        shop.staging.path,
-        samples,
-        name=name,
-        directory=home,
-        progress=shop.progress,
-        private=private,
+    shop, indices = tools.workshop, {key: index for index, key in enumerate(exports)}
+    plans, exporters = [each.planned.plan for each in exports.values()], {k: e.exporter for k, e in exports.items()}
+    run = partial(
+        verify, section, folder=shop.staging.path, name=name, directory=home, progress=shop.progress, private=private
     )
-    _warn(*found.notices)
-    return found
+    staged = {key: each for key, each in exporters.items() if isinstance(each, ByStage)}
+    if not staged:
+        found = run(Plans(tuple(plans), indices), exporters, samples=samples)
+        _warn(*found.notices)
+        return found
+    for stages in zip(*(each.stages for each in staged.values()), strict=True):
+        own = dict(zip(staged, stages, strict=True))
+        found = run(
+            Plans(tuple(stage_plan(plan, stages[0]) for plan in plans), indices),
+            {key: each.of_stage(own[key]) for key, each in staged.items()},
+            samples=StageSamples(stages[0], samples),
+            inside={key: stage.name for key, stage in own.items()},
+        )
+        _warn(*found.notices)
+        if found.failures:
+            break
+    failures = tuple(f"{failure}, in [{stages[0].name}]" for failure in found.failures)
+    return Assessment({**found.facts, "stage": stages[0].name}, failures, found.notices)
 
 
 def gather_result(

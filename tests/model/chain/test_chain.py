@@ -229,6 +229,12 @@ def test_every_precision_and_a_verification_work_stage_by_stage(studio):
     assert all("wave,a.Target" in each["targets"] for each in exports.values())
 
 
+def test_a_stages_name_must_do_for_a_folder(studio):
+    studio.edit("[wave]", "[in/out]")
+    studio.edit("Input=wave", "Input=in/out")
+    assert "cannot give its name to a folder" in studio.problem().message
+
+
 def test_the_initial_state_comes_from_a_file_too(studio):
     np.savez("start.npz", h=np.full(9, 0.5))
     studio.edit("InitialState=h=0.5", "InitialStateFile=start.npz")
