@@ -110,7 +110,7 @@ class Site:
         problem = (
             f"{self.described} joins probabilities ({scores[0]}) and other values ({others[0]}), as a box head does"
         )
-        fix = f"put the Target on one of them, as in [{scores[0]}.Target], or remove it: MinSqnr judges each part"
+        fix = f"use Type=TargetBoxes, put the Target on one of them, as in [{scores[0]}.Target], or remove it"
         return [SectionError("", problem, fix=fix)]
 
 

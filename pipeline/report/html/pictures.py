@@ -72,7 +72,7 @@ def _masks(picture: Json, export: str, photo: str) -> tuple[list[tuple[str, Draw
 
     before, after = (np.asarray(Image.open(io.BytesIO(base64.b64decode(each)))) for each in picture["masks"].values())
     changed = np.where((before != after)[..., None], _CHANGED, (0, 0, 0, 150)).astype(np.uint8)
-    layers = [("float", _tinted(before)), (export, _tinted(after)), ("where they differ", changed)]
+    layers = [("float", _tinted(before)), (export, _tinted(after)), ("difference", changed)]
     legend = {name: _style(index) for index, name in picture["classes"][:_MOST_KEYS] if index}
     return [(title, _canvas(picture, photo, png(layer))) for title, layer in layers], legend
 

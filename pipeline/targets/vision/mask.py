@@ -187,7 +187,7 @@ class _MaskAccumulator:
             before, after = (ClassMap(np.nan_to_num(each.astype(np.float32))) for each in planes)
             return before, after
         wanted, got = np.atleast_2d(wanted.squeeze(), got.squeeze())
-        if wanted.dtype.kind != "f" or (self._target.threshold is None and _holds_classes(wanted)):
+        if self._target.threshold is None and (wanted.dtype.kind != "f" or _holds_classes(wanted)):
             if wanted.min() < 0 or wanted.max() >= MOST_CLASSES:
                 problem = f"[{self._site.section}] {self._site.tensor} holds {wanted.min()} to {wanted.max()}"
                 raise ModelError(f"{problem}, and not classes below {MOST_CLASSES:,}", fix="use the tensor of scores")
@@ -197,7 +197,8 @@ class _MaskAccumulator:
         else:
             level = self._threshold(wanted)
             before, after = (
-                ClassMap(np.stack([np.full_like(each, level), np.nan_to_num(each)])) for each in (wanted, got)
+                ClassMap(np.stack([np.full(each.shape, level, np.float32), np.nan_to_num(each)]))
+                for each in (wanted, got)
             )
         return before, after
 

@@ -15,7 +15,7 @@ def test_a_photo_is_shown_upright(tmp_path, suffix):
     exif[0x0112] = 6
     Image.new("RGB", (8, 4), "red").save(path, exif=exif)
 
-    uri = present(SimpleNamespace(path=path, stimulus=np.zeros(1))).picture
+    uri = present(SimpleNamespace(path=path, stimulus=np.zeros(1), upright=True)).picture
 
     shown = Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
     assert shown.size == (4, 8)

@@ -34,7 +34,10 @@ def padded(*columns, rows=1200):
 
 def measure(target, before, after=None, truth=TRUTH, placement=WHOLE, **known):
     """The result, and what is under the floor. The tensors are by key, with the section's own under `y`."""
-    before, after = ({k: np.asarray(v, np.float32) for k, v in each.items()} for each in (before, after or before))
+    before, after = (
+        {k: np.asarray(v, np.uint8 if getattr(v, "dtype", None) == np.uint8 else np.float32) for k, v in each.items()}
+        for each in (before, after or before)
+    )
     item = Item(truth=truth)
     sites = {key: Site("y.Target", key, Spec(each.shape)) for key, each in before.items()}
     site = replace(sites.pop("y"), others=sites, items=[item], placement=lambda _: placement, **known)

@@ -46,6 +46,11 @@ def test_every_form_gives_the_same_masks(tmp_path, tensor):
     assert (result["comparison"]["agreement"], under) == (100, [])
 
 
+def test_a_threshold_divides_a_map_of_bytes(tmp_path):
+    result, _ = measure(Masks(Threshold=127), {"y": CLASSES[None] * np.uint8(200) + 9}, truth=mask(tmp_path, CLASSES))
+    assert result["float"]["miou"] == 100
+
+
 def test_masks_follow_a_flip_and_a_crop_and_padding_is_not_scored(tmp_path):
     placement = WHOLE.after(Move((-1, 1), (100, 0)), 100, 80).after(Move(offset=(-30, 10)), 70, 90)
     before, after = (np.pad(CLASSES[:, ::-1][:, 30:], ((10, 0), (0, 0)), constant_values=pad) for pad in (0, 1))
