@@ -119,9 +119,8 @@ def _factors_of(product: ir.Value, known: ir.Value) -> list[ir.Value]:
 
 
 def _is_one_less(value: ir.Value, gate: ir.Value) -> bool:
-    return any(
-        other is gate and np.array_equal(np.ravel(constant(one)), [1]) for one, other in _orders(value, "Sub")[:1]
-    )  # type: ignore[arg-type]
+    ones = (constant(first) for first, second in _orders(value, "Sub")[:1] if second is gate)
+    return any(one is not None and one.size == 1 and one.item() == 1 for one in ones)
 
 
 @dataclass(frozen=True)
