@@ -1,11 +1,15 @@
 """The operator zoo: its program against ONNX Runtime, and its C against the reference."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
 from pipeline.backends.c import program as ops
 from pipeline.backends.c.lower import lower
-from tests.backends.c.building import SANITIZERS, export, make, on_cortex_m4
+from pipeline.backends.c.settings import Cpu
+from tests.backends.c.building import SANITIZERS, export, make, needs_core
+from tests.backends.c.device.test_cores import KERNELS, kernels_if_exact
 from tests.backends.c.operator_zoo import CASES, graph_of
 from tests.backends.c.plans import Graph
 from tests.backends.c.test_lower import errors_in_steps
@@ -27,13 +31,18 @@ def test_16_bit_results_are_within_a_tables_tolerance_of_onnx_runtimes(case):
         assert errors.max() <= 9, name
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+@cache
+def whole_zoo():
     graph = graph_of(*CASES)
     graph.dtype = "int16"
     for name in WIDE_CASES:
         CASES[name](graph)
-    return export(tmp_path_factory.mktemp("operators"), graph.plan())
+    return graph.plan()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return export(tmp_path_factory.mktemp("operators"), whole_zoo())
 
 
 def test_plain_c_is_exact_and_clean_under_the_sanitizers(folder, program):
@@ -48,10 +57,19 @@ def test_this_computers_instructions_are_exact(folder, program):
     assert "passed: 4 samples" in make(folder, "-O2 -march=native", "test")
 
 
-def test_cortex_m4_is_exact(folder, program):
-    program("make"), program("arm-none-eabi-gcc"), program("qemu-system-arm")
+@pytest.mark.parametrize("cpu", [Cpu.CORTEX_M0PLUS, Cpu.CORTEX_M4, Cpu.CORTEX_M55])
+def test_each_kind_of_core_is_exact_in_an_arena_of_any_alignment(cpu, tmp_path, program):
+    needs_core(program, cpu)
 
-    assert "passed: 4 samples on arm-dsp" in on_cortex_m4(folder, "--check", "test/input.f32", "test/expected.f32")
+    assert kernels_if_exact(export(tmp_path / "c", whole_zoo(), cpu=cpu), cpu, tmp_path, "-O2") == KERNELS[cpu]
+
+
+def test_a_gate_after_a_dense_layers_bias_has_one_table():
+    graph = Graph()
+    graph.result(graph.add("Sigmoid", graph.add("Add", graph.input(1, 256), graph.random(256), real=True)))
+
+    assert [len(op.tables) for op in lower(graph.plan()).ops if isinstance(op, ops.Table)] == [1]
+    assert all(errors.max() <= 1.01 for _, errors in errors_in_steps(graph))
 
 
 def test_a_16_bit_chain_over_many_channels_needs_neither_a_table_for_each_nor_floats():

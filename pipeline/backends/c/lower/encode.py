@@ -18,6 +18,8 @@ _SWISH_ONE = 2**23
 _LEAKY_ONE = 2**20
 _MOST_WIDE_TABLES, _MOST_WIDE_TABLE_BYTES = 8, 16400
 """A chain on 16 bits that needs more is cut into stages, or runs in float."""
+_MOST_SELDOM_READ, _SELDOM = 64, 16
+"""More tables than this are not worth their flash if each is read only this often, as after a dense layer's bias."""
 _FIT_TOLERANCE = {8: 0.02, 16: 0.5}
 """In output steps: how far a line or hard-swish may lie from the chain."""
 _SAFELY_ROUNDED = 0.49999
@@ -111,6 +113,8 @@ def _encode_chain(builder: Builder, chain: Chain, encoding: Encoding) -> Tensor:
             return builder.emit(ops.Gate((root,), output, chain.axis, bias, slopes, fit.offset, fit.limit, requantize))
     if root.itemsize == 2 and (leaky := _leaky(builder, chain, x, exact, output)):
         return builder.emit(leaky)
+    if chain.in_stages and len(exact) > _MOST_SELDOM_READ and root.size <= _SELDOM * len(exact):
+        return encoded(builder, chain.in_stages(), encoding)
     if root.itemsize == 1 or len(exact) <= _MOST_WIDE_TABLES:
         tables, shift = _tabulate(lambda values: _evaluate(chain, values - root.zero_point), root.itemsize, encoding)
         if root.itemsize == 1 or tables.nbytes <= _MOST_WIDE_TABLE_BYTES:
