@@ -104,5 +104,5 @@ def _value(value: object) -> str:
     if isinstance(value, tuple):
         return " ".join(map(_value, value))
     if isinstance(value, Path):
-        return value.name  # The folder would make the export depend on where it was run.
+        return f"(a {value.suffix} file)"  # A stored run keeps the content alone, and must give the same header.
     return f"{value:.9g}" if isinstance(value, int | float) else str(value)
