@@ -1,16 +1,19 @@
 """The `[export.NAME]` types that hand a plan to another vendor's tools."""
 
+import filecmp
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from pipeline.backends.base import Assessment, Context, Exporter
+from pipeline.backends.tflite.sections import TfliteExport
+from pipeline.backends.tflite.settings import MODEL_FILE, Interpreter, Layout
 from pipeline.model.network import Network
 from pipeline.qgraph.backend import ANY_PRECISION, Backend, Compute, Form, Kernels
 from pipeline.qgraph.plan import SPLIT_INPUT, Plan
@@ -22,8 +25,6 @@ from pipeline.support.errors import ModelError, SectionError
 
 if TYPE_CHECKING:
     import onnx
-
-Layout: TypeAlias = Literal["Source", "ChannelsLast"]
 
 _log = logging.getLogger(__name__)
 _STAND_IN = "ONNX Runtime, from the written files; {} has not been run"
@@ -116,7 +117,7 @@ class SnpeExport(HandOff):
 
 @section("TensorRT")
 class TensorRtExport(HandOff):
-    """For NVIDIA's TensorRT: a float model and its calibration cache."""
+    """For NVIDIA's TensorRT: a model with explicit quantization, and a calibration cache for releases up to 10."""
 
     NEEDS: ClassVar[tuple[Profile, ...]] = (Profile.SYMMETRIC,)
     # The cache holds no weight scales: TensorRT picks its own, for each channel, at 8 bits.
@@ -134,17 +135,28 @@ class TensorRtExport(HandOff):
     def write(self, plan: Plan, context: Context, folder: Path) -> None:
         from pipeline.backends import tensorrt
 
-        tensorrt.write(plan, folder, self.header)
+        tensorrt.write(plan, self.artifact(folder), self.header)
 
     def load(
         self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
     ) -> Runner | None:
-        from pipeline.backends import tensorrt
+        from pipeline.backends.float_model import ReadBack
 
-        return tensorrt.load(folder, probes)
+        return ReadBack(self.artifact(folder), probes, optimize=False)
 
     def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
         return Assessment({"scored_by": _STAND_IN.format("TensorRT")})
+
+    def same_outputs(self, plan: Plan, folder: Path, scratch: Path, earlier: Mapping[str, Path]) -> tuple[bool, str]:
+        same = all((folder / name).is_file() and filecmp.cmp(folder / name, at, False) for name, at in earlier.items())
+        return (
+            (True, "its files are unchanged, beside a new one")
+            if same
+            else super().same_outputs(plan, folder, scratch, earlier)
+        )
+
+    def artifact(self, folder: Path) -> Path:
+        return folder / "model.qdq.onnx"
 
 
 @section("ncnn")
@@ -182,47 +194,67 @@ class NcnnExport(HandOff):
 
         return NcnnRunner(folder) if find_spec("ncnn") else None
 
+    def same_outputs(self, plan: Plan, folder: Path, scratch: Path, earlier: Mapping[str, Path]) -> tuple[bool, str]:
+        from pipeline.backends.ncnn.runner import agree
+
+        if not find_spec("ncnn") or "blobs.json" not in earlier:
+            return super().same_outputs(plan, folder, scratch, earlier)
+        same = agree(plan, folder, earlier["blobs.json"].parent)
+        return same, f"ncnn gives {'the same' if same else 'other'} outputs for both"
+
     def artifact(self, folder: Path) -> Path | None:
         return folder / "model.bin"
 
 
 @section("nnpkg")
 class NnpkgExport(HandOff):
-    """For Samsung's ONE: the int8 model, an nnpkg test case for it, and a calibration set for `record-minmax`."""
+    """For Samsung's ONE: the int8 model as TFLite with an nnpkg test case, and a float model with a calibration set."""
 
     SHIPS_SAMPLES: ClassVar[bool] = True
 
     layout: Layout = "Source"
-    """Of the stored tensors. Choose ChannelsLast if your ONE configuration converts inputs and outputs to NHWC."""
+    """Of the inputs and outputs. ChannelsLast gives them to `model.tflite` and its test case as NHWC, and to the
+    calibration set too, for a ONE configuration that converts the float model's."""
+
+    def _tflite(self) -> TfliteExport:
+        return TfliteExport(layout=self.layout, runtime=Interpreter.REFERENCE)
+
+    def backend(self) -> Backend:
+        return self._tflite().backend()
+
+    def check(
+        self, network: Network, quantization: Quantization, overrides: Sequence[Override], context: Context
+    ) -> list[SectionError]:
+        errors = self._check_profile(quantization.profile)
+        return errors or self._tflite().check(network, quantization, overrides, Context())
 
     def write(self, plan: Plan, context: Context, folder: Path) -> None:
-        from pipeline.backends import one as nnpkg
-        from pipeline.backends.float_model import ReadBack, save
-        from pipeline.qgraph.qdq import to_qdq
+        from pipeline.backends import one
 
-        examples, model = _examples(plan, context), to_qdq(plan)
-        save(model, folder / "model.onnx")
-        if not examples:
-            return
-        session = ReadBack(model, optimize=False)
-        feeds = session.fill_batch(examples[:1])
-        (case := folder / "metadata" / "tc").mkdir(parents=True)
-        nnpkg.write_tensors(_arrange(feeds, self.layout), case / "input.h5")
-        nnpkg.write_tensors(_arrange(session.call(feeds), self.layout), case / "expected.h5")
-        nnpkg.write_calibration_set([_arrange(each, self.layout) for each in examples], folder / "calibration.h5")
+        examples = _examples(plan, context)
+        one.write_models(self._tflite(), plan, context.release, folder)
+        if examples:
+            one.write_test_case(examples[0], folder)
+            one.write_calibration_set([_arrange(each, self.layout) for each in examples], folder / "calibration.h5")
 
     def load(
         self, plan: Plan, folder: Path, scratch: Path, probes: Sequence[str] = (), on: ExecutionProvider = CPU
     ) -> Runner | None:
-        from pipeline.backends.float_model import ReadBack
-
-        return ReadBack(folder / "model.onnx", probes, optimize=False)
+        return self._tflite().load(plan, folder, scratch, probes)
 
     def assess(self, plan: Plan, folder: Path, runner: Runner | None, samples: Sequence[Tensors]) -> Assessment:
-        return Assessment({"scored_by": _STAND_IN.format("ONE")})
+        return Assessment({"scored_by": "LiteRT's reference kernels; ONE has not been run"})
+
+    def same_outputs(self, plan: Plan, folder: Path, scratch: Path, earlier: Mapping[str, Path]) -> tuple[bool, str]:
+        from pipeline.backends import one
+
+        if one.EXPECTED not in earlier:
+            return super().same_outputs(plan, folder, scratch, earlier)
+        same = one.agree(earlier[one.EXPECTED], folder / one.EXPECTED)
+        return same, f"their test cases {'agree to within rounding' if same else 'differ'}"
 
     def artifact(self, folder: Path) -> Path | None:
-        return folder / "model.onnx"
+        return folder / MODEL_FILE
 
 
 def _examples(plan: Plan, context: Context) -> list[Tensors]:

@@ -11,6 +11,7 @@ import pytest
 from onnx import numpy_helper
 
 from pipeline.backends.base import Context
+from pipeline.backends.float_model import read_back
 from pipeline.backends.ncnn.runner import NcnnRunner
 from pipeline.backends.vendors import NcnnExport, NnpkgExport, SnpeExport, TensorRtExport
 from pipeline.cli.main import invoke
@@ -101,7 +102,6 @@ def distance_from_plan(exporter, plan, folder):
         (SnpeExport(), "Symmetric PerTensor", "Fast"),
         (SnpeExport(version="1.0.0"), "Int4Weights", "Fast"),
         (TensorRtExport(), "Symmetric", "Fast"),
-        (NnpkgExport(), "Portable", "Full"),
     ],
 )
 def test_the_files_reproduce_the_plan_with_the_same_bytes_every_time(exporter, profile, effort, tmp_path):
@@ -177,15 +177,58 @@ def test_the_tensorrt_cache_holds_the_bits_of_each_scale(tmp_path):
     assert scales == {name: encoding.scale for name, encoding in plan.activations.items()}
 
 
-def test_the_nnpkg_test_case_is_laid_out_as_one_writes_it_and_its_model_passes_it(tmp_path):
-    case = written(NnpkgExport(), plan_for("Symmetric"), tmp_path) / "metadata" / "tc"
+def test_the_tensorrt_cache_and_its_float_model_reproduce_the_plan(tmp_path):
+    plan = plan_for("Symmetric")
+    lines = (written(TensorRtExport(), plan, tmp_path) / "calibration.cache").read_text().splitlines()[1:]
+    activations = {line[:-10]: Encoding("int8", struct.unpack("!f", bytes.fromhex(line[-8:]))[0], 0) for line in lines}
+
+    actual = scores(read_back(onnx.load(tmp_path / "model.onnx"), activations, {}, []))
+
+    planned = scores(Session(to_qdq(plan), optimize=False))
+    assert rms(actual - planned) < 0.1 * rms(planned - scores(Session(network().model)))
+
+
+def test_the_explicit_tensorrt_model_has_only_int8_without_zero_points_and_float_biases(tmp_path):
+    model = onnx.load(written(TensorRtExport(), plan_for("Symmetric"), tmp_path) / "model.qdq.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    makers = {node.output[0]: node for node in model.graph.node}
+
+    for node in (node for node in model.graph.node if node.op_type == "DequantizeLinear"):
+        zero = constants[node.input[2]]
+        assert zero.dtype == np.int8 and not zero.any() and makers[node.input[0]].op_type == "QuantizeLinear"
+    layers = [node for node in model.graph.node if node.op_type in ("Conv", "Gemm")]
+    assert len(layers) == 5
+    for node in layers:
+        assert [makers[name].op_type for name in node.input[:2]] == ["DequantizeLinear"] * 2
+        assert constants[node.input[2]].dtype == np.float32
+
+
+@pytest.mark.parametrize(("layout", "order"), [("Source", (0, 1, 2, 3)), ("ChannelsLast", (0, 2, 3, 1))])
+def test_ones_tflite_file_passes_its_test_case_and_its_float_model_takes_the_calibration_set(layout, order, tmp_path):
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    export = NnpkgExport(layout=layout)
+    plan = quantize(Request(network(), SAMPLES, export.backend(), quantization=Quantization(effort="Fast"))).plan
+    case = written(export, plan, tmp_path / "a") / "metadata" / "tc"
+    kernels = {"experimental_op_resolver_type": litert.OpResolverType.BUILTIN_REF}
+
     with h5py.File(case / "input.h5") as inputs, h5py.File(case / "expected.h5") as expected:
         assert inputs["value/0"].dtype == expected["value/0"].dtype == np.dtype(">f4")
+        np.testing.assert_array_equal(inputs["value/0"], SAMPLES[0]["image"].transpose(order))
         feeds = {name: inputs["value"][index][()].astype(np.float32) for index, name in inputs["name"].attrs.items()}
-        actual = Session(tmp_path / "model.onnx", optimize=False).call(feeds)
+        actual = litert.Interpreter(str(tmp_path / "a/model.tflite"), **kernels).get_signature_runner()(**feeds)
         np.testing.assert_array_equal(actual[expected["name"].attrs["0"]], expected["value/0"])
-    with h5py.File(tmp_path / "calibration.h5") as calibration:
-        np.testing.assert_array_equal(calibration["value/1/1"], SAMPLES[1]["gate"])
+    with h5py.File(tmp_path / "a/calibration.h5") as calibration:
+        np.testing.assert_array_equal(calibration["value/1/0"], SAMPLES[1]["image"].transpose(order))
+    exact = scores(Session(network().model))
+    np.testing.assert_allclose(scores(Session(tmp_path / "a/float.onnx")), exact, atol=1e-4)
+    assert rms(actual["scores"] - exact[0]) < 0.05 * rms(exact)
+    assert contents(tmp_path / "a") == contents(written(export, plan, tmp_path / "b"))
+    earlier = {"metadata/tc/expected.h5": case / "expected.h5"}
+    assert export.same_outputs(plan, tmp_path / "b", tmp_path, earlier)[0]
+    with h5py.File(case / "expected.h5", "r+") as expected:
+        expected["value/0"][...] *= 2
+    assert not export.same_outputs(plan, tmp_path / "b", tmp_path, earlier)[0]
 
 
 @pytest.mark.parametrize("profile", ["Symmetric", "Symmetric PerTensor"])
@@ -221,9 +264,9 @@ def test_the_ncnn_table_has_weight_rows_then_input_rows_of_multipliers(tmp_path)
     first = next(node for node in plan.model.graph.node if node.op_type == "Conv")
 
     assert [row[0] for row in rows] == [f"{name}_param_0" for name in layers] + layers
-    assert [len(row) - 1 for row in rows] == [8, 8, 2, 2, 5] + [1] * 5
+    assert [len(row) - 1 for row in rows] == [8, 8, 4, 4, 4, 4, 5] + [1] * 7
     np.testing.assert_allclose(np.array(rows[0][1:], float) * plan.layers[first.output[0]].weights[1].scale, 1, 1e-6)
-    assert float(rows[5][1]) * plan.activations["image"].scale == pytest.approx(1)
+    assert float(rows[7][1]) * plan.activations["image"].scale == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

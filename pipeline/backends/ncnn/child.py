@@ -21,7 +21,6 @@ def serve(folder: Path, stem: str) -> None:
     ports = json.loads((folder / "blobs.json").read_bytes())
     net = ncnn.Net()
     net.opt.num_threads = 1
-    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
     if net.load_param(str(folder / f"{stem}.param")) or net.load_model(str(folder / f"{stem}.bin")):
         sys.exit("ncnn refused the model")
     os.write(answers.fileno(), b"ready\n")

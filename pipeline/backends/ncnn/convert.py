@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pipeline.backends.ncnn.half import fits_half_floats
 from pipeline.backends.ncnn.lowering import Lowering, mat_dims
 from pipeline.backends.ncnn.net import Net
 from pipeline.backends.ncnn.operators import HANDLERS, clamped
@@ -45,6 +46,7 @@ def convert(plan: Plan) -> tuple[Net, dict[str, Any]]:
         ports = {"inputs": [_port(low, name) for name in inputs], "outputs": [_port(low, name) for name in outputs]}
     except UnsupportedError as error:
         raise ModelError(f"{at} cannot be written for ncnn: it {error}", fix=_FIX) from error
+    low.net.half_floats = fits_half_floats(low, nodes)
     return low.net, {"format": 1} | ports
 
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from pipeline.recipe.spec import Array
 Dims: TypeAlias = tuple[int, ...]
 Value: TypeAlias = int | float | Sequence[int] | Sequence[float]
 
+FEATURE_MASK = 31
+"""The parameter whose bits switch options off for one layer."""
+
+_NO_HALF_FLOATS = 0b11
 _MAGIC = 7767517
 _FLOAT_TAG = bytes(4)
 _INT8_TAG = (0x000D4B38).to_bytes(4, "little")
@@ -58,6 +62,7 @@ class Layer:
 class Net:
     def __init__(self) -> None:
         self.layers: list[Layer] = []
+        self.half_floats = True
         self._taken: set[str] = set()
 
     def add(
@@ -80,6 +85,8 @@ class Net:
         lines = [str(_MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
         for layer in layers:
             params = layer.params | ({_INT8_SCALE_TERM: 1} if int8 and layer.integers else {})
+            if not self.half_floats:
+                params[FEATURE_MASK] = cast(int, params.get(FEATURE_MASK, 0)) | _NO_HALF_FLOATS
             head = f"{layer.kind:<24} {layer.name:<24} {len(layer.inputs)} {len(layer.outputs)}"
             lines.append(" ".join([head, *layer.inputs, *layer.outputs, *(_spell(*each) for each in params.items())]))
         return "".join(f"{line}\n" for line in lines).encode()

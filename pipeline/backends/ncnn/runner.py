@@ -9,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.qgraph.plan import Plan
 from pipeline.runtime.base import Tensors
 from pipeline.runtime.piped import PipedRunner
 
 
 class NcnnRunner(PipedRunner):
-    def __init__(self, folder: Path, stem: str = "model") -> None:
+    def __init__(self, folder: Path, stem: str = "model", python: Sequence[str] = (sys.executable,)) -> None:
+        """ncnn keeps its default options, as it does for its users. `python` may be another CPU's, in an emulator."""
         # -P keeps the script's folder off the path, where this package's modules would hide others.
-        super().__init__("ncnn", [sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(folder), stem])
+        super().__init__("ncnn", [*python, "-P", str(Path(__file__).with_name("child.py")), str(folder), stem])
         self.runtime = f"ncnn {version('ncnn')}"
         self._ports = json.loads((folder / "blobs.json").read_bytes())
 
@@ -34,3 +36,15 @@ class NcnnRunner(PipedRunner):
         *values, seconds = np.split(np.frombuffer(answer, np.float32), np.cumsum(sizes))
         outputs = zip(self._ports["outputs"], values, strict=True)
         return {port["name"]: each.reshape(port["shape"]) for port, each in outputs}, seconds.tolist()
+
+
+def agree(plan: Plan, *folders: Path) -> bool:
+    """Whether two exports of a plan give the same outputs for noise within its inputs' ranges."""
+    random, ranges = np.random.default_rng(0), {name: each.range for name, each in plan.activations.items()}
+    noise = {name: random.uniform(*ranges.get(name, (0, 1)), plan.edges[name].shape) for name in plan.inputs}
+    results = []
+    for folder in folders:
+        with NcnnRunner(folder) as runner:
+            results += runner.run([noise])
+    first, second = results
+    return all(np.allclose(first[name], each, rtol=0, atol=1e-4 * np.abs(each).max()) for name, each in second.items())

@@ -6,35 +6,45 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.backends.ncnn.lowering import Lowering
-from pipeline.backends.ncnn.net import Blob, Integers, Value
+from pipeline.backends.ncnn.net import FEATURE_MASK, Blob, Integers, Value
 from pipeline.ops.base import UnsupportedError
 from pipeline.ops.windows import Window
 from pipeline.qgraph.plan import Node
 from pipeline.recipe.spec import Array
 
-_NO_WINOGRAD = {31: 1 << 6}
+_NO_WINOGRAD = 1 << 6
 _WINOGRAD_GAIN = 576
 """F(4, 3) in integers carries each sum at 24 x 24 times its value, in 32 bits."""
 
 
 def convolution(low: Lowering, node: Node) -> Blob:
+    """One plain layer for each group: ncnn's grouped int8 kernel has one scale a group, and mispacks some widths."""
     weights, bias = _parameters(low, node)
-    channels, group = len(weights), node.attributes.get("group", 1)
-    integers = _integers(low, node, channels)
-    # A grouped layer has one scale a group. Its channels' own scales follow it, so that no weight is rounded again.
-    rescaled = integers if 1 < group < channels else None
-    if rescaled:
-        integers = Integers(rescaled.values, np.ones(group, np.float32), rescaled.input_scale)
-        weights = rescaled.values
-    params = _convolution_params(node, weights) | {0: channels} | ({7: group} if group > 1 else {})
-    if integers and weights.shape[2:] == (3, 3) and _overflows_winograd(integers.values):
-        params |= _NO_WINOGRAD
+    channels, groups = len(weights), node.attributes.get("group", 1)
+    integers, dims = _integers(low, node, channels), low.planes(node.outputs[0])
     source = low.blob(node.inputs[0], low.planes(node.inputs[0]))
-    kind = "ConvolutionDepthWise" if group > 1 else "Convolution"
-    blob = low.net.add(kind, node.key, [source], low.planes(node.outputs[0]), params)
-    _attach(low, weights, None if rescaled else bias, integers, bias_key=5)
-    if rescaled:
-        return scale_channels(low, blob, rescaled.weight_scales, np.zeros(channels) if bias is None else bias)
+    if groups == 1 or groups == channels == source.dims[0]:
+        return _convolution(low, node, node.key, source, weights, bias, integers)
+    parts, inputs, outputs = [], source.dims[0] // groups, channels // groups
+    for index in range(groups):
+        name, rows = f"{node.key}/{index}", slice(index * outputs, (index + 1) * outputs)
+        span: dict[int, Value] = {9: [index * inputs], 10: [(index + 1) * inputs], 11: [0]}
+        own = low.net.add("Crop", f"{name}/input", [source], (inputs, *source.dims[1:]), span)
+        share = integers and Integers(integers.values[rows], integers.weight_scales[rows], integers.input_scale)
+        parts.append(_convolution(low, node, name, own, weights[rows], None if bias is None else bias[rows], share))
+    return low.net.add("Concat", node.key, parts, dims, {0: 0})
+
+
+def _convolution(
+    low: Lowering, node: Node, name: str, source: Blob, weights: Array, bias: Array | None, integers: Integers | None
+) -> Blob:
+    channels, depthwise = len(weights), weights.shape[1] < source.dims[0]
+    params = _convolution_params(node, weights) | {0: channels} | ({7: channels} if depthwise else {})
+    if integers and weights.shape[2:] == (3, 3) and _overflows_winograd(integers.values):
+        params[FEATURE_MASK] = _NO_WINOGRAD
+    dims = (channels, *low.planes(node.outputs[0])[1:])
+    blob = low.net.add("ConvolutionDepthWise" if depthwise else "Convolution", name, [source], dims, params)
+    _attach(low, weights, bias, integers, bias_key=5)
     return blob
 
 

@@ -1,5 +1,7 @@
 """Each operator's ncnn layer, run in ncnn, against ONNX Runtime on the original node."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -124,7 +126,8 @@ def test_winograd_is_switched_off_only_where_its_sums_would_overflow(largest_wei
     (actual,) = NcnnRunner(tmp_path).run([{"wide": np.full(shape, 127, np.float32)}])[0].values()
 
     np.testing.assert_allclose(actual, 127 * largest_weight * 64 * 9, rtol=1e-6)
-    assert ("31=64" not in (tmp_path / "model.param").read_text()) is winograd
+    mask = int(re.findall(r"Convolution .* 31=(\d+)", (tmp_path / "model.param").read_text())[0])
+    assert (not mask & 64) is winograd
 
 
 def test_a_damaged_model_is_an_error_and_not_a_crash(tmp_path):
