@@ -11,6 +11,8 @@ from pipeline.ops.windows import Sizes
 from pipeline.qgraph.encoding import Encoding
 from pipeline.recipe.spec import Array
 
+_MOVING = ("CONCATENATION", "DEQUANTIZE", "RESHAPE", "SLICE", "STRIDED_SLICE", "TRANSPOSE")
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
@@ -62,6 +64,5 @@ class Graph:
     @property
     def float_nodes(self) -> list[str]:
         """The plan's nodes that do arithmetic in float."""
-        moving = ("DEQUANTIZE", "RESHAPE", "TRANSPOSE")
-        floats = (each for each in self.operators if each.output.dtype == "float32" and each.code not in moving)
+        floats = (each for each in self.operators if each.output.dtype == "float32" and each.code not in _MOVING)
         return list(dict.fromkeys(each.node for each in floats))

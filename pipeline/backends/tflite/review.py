@@ -60,16 +60,20 @@ def assess_folder(section: TfliteSettings, plan: Plan, folder: Path, runner: Run
     if in_float and plan.integer_io:
         notices.append(f"the TFLite file is not all in integers; these compute in float: {_listed(in_float)}")
     if section.vela and vela.is_installed():
-        left = vela.cpu_operators(folder / MODEL_FILE, section.vela)
-        facts["vela"] = {"accelerator": section.vela, "cpu_operators": left}
-        if left:
-            fix = (
-                ""
-                if plan.integer_io
-                else "\n  fix: floats cannot go on the NPU: set Profile=IntegerIO in [quantization]"
-            )
-            notices.append(f"with {section.vela}, Vela leaves on the CPU: {_listed(left)}{fix}")
+        facts["vela"], said = _ask_vela(plan, folder, section.vela)
+        notices += said
     return Assessment(facts, (), tuple(notices))
+
+
+def _ask_vela(plan: Plan, folder: Path, accelerator: str) -> tuple[dict[str, Any], list[str]]:
+    """The file is sound even where Vela gives up on it, so that ends no run."""
+    try:
+        left = vela.cpu_operators(folder / MODEL_FILE, accelerator)
+    except ModelError as error:
+        return {"accelerator": accelerator, "cpu_operators": None}, [str(error)]
+    fix = "" if plan.integer_io else "\n  fix: floats cannot go on the NPU: set Profile=IntegerIO in [quantization]"
+    said = [f"with {accelerator}, Vela leaves on the CPU: {_listed(left)}{fix}"] if left else []
+    return {"accelerator": accelerator, "cpu_operators": left}, said
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -24,6 +24,6 @@ def cpu_operators(model: Path, accelerator: str) -> list[str]:
         done = run_program([sys.executable, "-P", "-m", "ethosu.vela", str(model.absolute()), *options], _SECONDS)
         compiled = Path(scratch, f"{model.stem}_vela.tflite")
         if done.returncode or not compiled.is_file():
-            said = f"{done.stdout.strip()[-500:]}\n{done.stderr}".strip()
-            raise ModelError(f"Vela cannot compile the export for {accelerator}: {said}", fix="remove the key Vela")
+            said = f"{done.stdout}{done.stderr}".splitlines()[-1]
+            raise ModelError(f"Vela cannot compile the export for {accelerator}: {said}")
         return [f"{name} ({code})" for code, name in operators_in(compiled.read_bytes()) if code != "CUSTOM"]

@@ -82,6 +82,16 @@ def test_vela_names_what_stays_on_the_cpu(tmp_path):
     assert ["wavy" in each for each in found.notices] == [True, True]
 
 
+def test_a_file_that_vela_cannot_compile_is_told_and_ends_no_run(tmp_path):
+    pytest.importorskip("ethosu")
+    export = TfliteExport(vela="ethos-u55-128", runtime="litert")
+    (tmp_path / "model.tflite").write_bytes(b"no flatbuffer")
+
+    found = export.assess(plan_for(*classifier(3, 8)), tmp_path, None, [])
+
+    assert found.facts["vela"]["cpu_operators"] is None and found.notices[0].startswith("Vela cannot compile")
+
+
 def test_litert_finds_inputs_by_their_onnx_names_with_their_shapes_as_floats(tmp_path):
     from ai_edge_litert.interpreter import Interpreter
 
