@@ -24,7 +24,7 @@ MASK = "[y.Target]\nType=TargetMask\n"
 COCO_FILES, YOLO_FILES = scenes.database("COCO", "set/coco.json"), scenes.database("YOLO", "set/images")
 MASK_FILES = scenes.database("Mask", "set/images", "MaskPath=set/masks")
 UNLABELLED = scenes.database("DIR", "set/images")
-FRAGILE, NOISY, BROKEN = 40, 150, 1500
+NOISY, BROKEN = 150, 1500
 ONLY_INT8 = "[quantization.all]\nLayers=*\nPrecision=int8\n"
 
 
@@ -89,14 +89,14 @@ def test_map_equals_pycocotools(desk, document, data):
 
 
 def test_a_budget_on_map_changes_the_plan_and_compare_sees_the_difference(desk, document):
-    desk.save(scenes.detector(FRAGILE))
+    desk.save(scenes.detector(3 * NOISY))
     recipe = COCO_FILES + scenes.FRONT + BOXES + "MaxMapDrop=${DROP}\n"
 
     loose, before = run(desk, recipe, "--set", "DROP=100")
     (desk.folder / "out").rename(desk.folder / "loose")
-    tight, after = run(desk, recipe, "--set", "DROP=2")
+    tight, after = run(desk, recipe, "--set", "DROP=1")
 
-    assert loose["comparison"]["map_drop"] > 2 >= tight["comparison"]["map_drop"]
+    assert loose["comparison"]["map_drop"] > 1 >= tight["comparison"]["map_drop"]
     assert len(after["quantization"]["lifts"]) > len(before["quantization"]["lifts"])
     assert "mAP fell by" in desk.quantini("compare", "out", "loose").out
 
