@@ -61,7 +61,7 @@ KERNELS: Mapping[str, Kernel] = {
     "q_float.c": Kernel(
         ("q_float_binary", "q_float_unary", "q_float_reduce", "q_softmax", "q_float_function"), 1880, 72
     ),
-    "q_recurrent.c": Kernel(("q_recurrent",), 1760, 216),
+    "q_recurrent.c": Kernel(("q_recurrent",), 2040, 232),
     "q_float_recurrent.c": Kernel(("q_float_recurrent",), 1240, 176, ("q_float.c",)),
     "q_float_conv.c": Kernel(("q_float_conv",), 1400, 200),
     "q_product.c": Kernel(("q_product",), 520, 112, ("q_finish.c",)),

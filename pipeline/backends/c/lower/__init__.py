@@ -67,7 +67,7 @@ BACKEND = Backend(
         ),
         **dict.fromkeys(("Conv", "ConvTranspose"), Kernels(_LAYER)),
         **dict.fromkeys(("Gemm", "MatMul"), Kernels(_LAYER, (Form.FLOAT_RESULT,))),
-        **dict.fromkeys(_RECURRENT, Kernels({Compute.INT8: 0.4, Compute.INT16: 0.4, **_FLOAT_LAYER})),
+        **dict.fromkeys(_RECURRENT, Kernels({Compute.INT8: 0.45, Compute.INT16: 0.45, **_FLOAT_LAYER})),
         "Gather": Kernels({Compute.INT8: 0.25, Compute.INT16: 0.5, **_FLOAT_LAYER}),
     }
 )

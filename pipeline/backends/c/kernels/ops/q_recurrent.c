@@ -27,6 +27,18 @@ Q_INLINE int32_t read_signed(const uint8_t *words, int32_t index)
     return word;
 }
 
+#ifdef Q_DOT_DSP
+Q_INLINE int32_t add_quad(int32_t sum, const int8_t *weights, const uint8_t *words)
+{
+    uint32_t quad;
+    int32_t even, odd;
+    memcpy(&quad, weights, 4);
+    memcpy(&even, words, 4);
+    memcpy(&odd, words + 4, 4);
+    return __smlad(__sxtb16((int32_t)(quad >> 8)), odd, __smlad(__sxtb16((int32_t)quad), even, sum));
+}
+#endif
+
 Q_INLINE int32_t dot(const int8_t *weights, const uint8_t *words, int32_t count)
 {
     int32_t sum = 0, i = 0;
@@ -35,14 +47,10 @@ Q_INLINE int32_t dot(const int8_t *weights, const uint8_t *words, int32_t count)
         sum = vmladavaq_s16(sum, vldrbq_s16(weights + i), vreinterpretq_s16_u8(vldrbq_u8(words + 2 * i)));
     }
 #elif defined(Q_DOT_DSP)
-    for (; i + 4 <= count; i += 4) {
-        uint32_t quad;
-        int32_t even, odd;
-        memcpy(&quad, weights + i, 4);
-        memcpy(&even, words + 2 * i, 4);
-        memcpy(&odd, words + 2 * i + 4, 4);
-        sum = __smlad(__sxtb16((int32_t)(quad >> 8)), odd, __smlad(__sxtb16((int32_t)quad), even, sum));
+    for (; count >= 16; count -= 16, weights += 16, words += 32) {
+        Q_UNROLL for (i = 0; i < 16; i += 4) sum = add_quad(sum, weights + i, words + 2 * i);
     }
+    for (i = 0; i + 4 <= count; i += 4) sum = add_quad(sum, weights + i, words + 2 * i);
 #elif Q_SLACK > 4 /* A loop that compilers vectorize. */
     for (; i + 16 <= count; i += 16) {
         int16_t values[16];
