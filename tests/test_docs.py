@@ -17,6 +17,7 @@ import pipeline
 from pipeline.cli.main import invoke
 from tests import scenes
 from tests.graphs import Builder
+from tests.recipes import parse_model
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLE = ROOT / "data/example"
@@ -27,7 +28,11 @@ FRAMED = RECORDINGS + "[net]\nInput=sp\nType=ONNX\nFile=framed.onnx\nFrameLength
 # What a fragment that holds this text is laid over. Any other goes over the embedded example.
 SETTINGS = {
     "silero": RECORDINGS,
+    "[spectrum]": RECORDINGS,
     "TargetSignal": FRAMED,
+    "TargetMultiLabel": FRAMED,
+    "TargetReconstruction": FRAMED.replace("recordings", "machines"),
+    "TargetScalar": FRAMED,
     "TargetDetector": FRAMED,
     "TargetKeyword": FRAMED,
     "Sizes=3x48": (
@@ -60,9 +65,14 @@ def folder(tmp_path_factory):
             soundfile.write(root / name / f"{index}.wav", np.sin(np.arange(16000) / (index + 2)) / 2, 16000)
         (root / f"annotations/{index}.txt").write_text("0.2 0.6 yes\n")
         rows.append(f"{index}.wav,{3 + index // 2},{index % 2},{labels[index % 2]}")
+    shutil.copytree(root / "recordings", root / "machines")
+    (root / "machines/5.wav").rename(root / "machines/anomaly_5.wav")
     (root / "ESC-50/meta/esc50.csv").write_text("\n".join(rows))
+    (root / "ratings.csv").write_text("filename,score\n" + "".join(f"{index}.wav,{index}\n" for index in range(6)))
+    signature = "(float[1,257,1,2] x, float[1,4] cache) => (float[1,257,1,2] y, float[1,4] next_cache)"
+    onnx.save(parse_model(f"g {signature} {{ y = Neg(x) \n next_cache = Neg(cache) }}"), root / "spectral.onnx")
     b = Builder(160)
-    widths = {"enhanced": 160, "output": 1, "scores": 10}
+    widths = {"enhanced": 160, "output": 1, "scores": 10, "events": 3, "rebuilt": 160, "mos": 1}
     onnx.save(
         b.model(*(b.op("MatMul", "x", b.weights(160, n), out=k) for k, n in widths.items())), root / "framed.onnx"
     )

@@ -58,6 +58,10 @@ STEPS = [
     make("PreEmphasis"),
     make("Frame", FrameLength=2, Hop=3),
     make("MFCC", FftLength=8, Bands=3),
+    make("STFT", FftLength=8, Causal=True),
+    make("StackFrames", Frames=2, TimeAxis="Columns"),
+    make("NormalizeBands", Mean=(1,), TimeAxis="Rows"),
+    make("Clamp", Max=3),
     make("Log"),
     make("Deltas", TimeAxis="Rows", Width=3),
 ]
