@@ -139,6 +139,17 @@ def test_an_offset_and_a_small_channel_stay_outside_the_last_rounding():
     assert (outcome.findings.int8_layers, outcome.findings.lifts) == (2, ())
 
 
+def test_a_class_that_calibration_never_saw_can_still_fire():
+    b = Builder(3, 40)
+    model = b.model(b.op("Conv", b.op("Relu", "x"), np.eye(3)[..., None] * 4, np.array([300.0, 300, 297]), out="y"))
+    quiet = b.samples() * np.array([1, 1, 0.01], "f")[:, None]
+
+    export = to_qdq(quantized(model, quiet, equalize=True, effort="Fast").plan)
+
+    (actual,) = infer(export, np.full((1, 3, 40), 0.15, "f"))
+    assert actual[0, 2].mean() - 297 == pytest.approx(0.6, abs=0.1)
+
+
 @pytest.mark.parametrize("joined", [False, True])
 def test_inputs_in_different_units_are_centred_and_scaled(joined):
     b = Builder(4)

@@ -9,6 +9,7 @@ from pipeline.ir.editing import Editor, add_origins, along, attribute, name_of, 
 from pipeline.ops.base import Kind
 from pipeline.ops.linear import Linear
 from pipeline.quant.calibration.observe import Observer
+from pipeline.quant.calibration.saturation import is_score_map
 from pipeline.quant.calibration.statistics import ChannelSummary, channel_summaries
 from pipeline.quant.equalization.scales import insert_arithmetic
 from pipeline.quant.placement import Placement
@@ -16,6 +17,7 @@ from pipeline.recipe.spec import Array
 
 _TOO_NARROW = 16.0
 """A spread under this share of the tensor's range has lost four of its eight bits."""
+_ROOM_TO_WAKE = 2.0
 _WIDTH = 8.0  # Of a channel's range, in standard deviations.
 
 
@@ -58,19 +60,22 @@ def _is_exit(layer: Linear, placement: Placement) -> bool:
     result = layer.node.outputs[0]
     readers = placement.readers(result)
     in_float = all(node not in placement.integer_nodes or placement.kinds[node] is Kind.FLOAT for node in readers)
-    return result in placement.group_of and in_float and bool(rank(result))
+    return result in placement.group_of and in_float and bool(rank(result)) and not is_score_map(result)
 
 
-def _standard(seen: ChannelSummary, *, centred: bool) -> tuple[Array, Array]:
-    """Each channel's centre, and the factor that brings it within about -1..1."""
+def _standard(seen: ChannelSummary, units: Array, *, centred: bool) -> tuple[Array, Array]:
+    """Each channel's centre, and the factor that brings it within about -1..1.
+
+    The weights tell each channel's `units`. One that is quiet for its unit, as an absent class is, keeps room to wake.
+    """
     centre = seen.mean * centred
     peak = np.where(centred, _WIDTH / 2 * np.sqrt(seen.variance), 0)
-    farthest = np.maximum(seen.high * (seen.high > 0) - centre, centre - seen.low)
     # A range always holds zero, which a channel with an offset never nears.
-    reach = np.where(np.abs(centre) > peak, peak, farthest)
-    return centre, 1 / np.where(
-        reach > 1e-6 * np.abs(centre) + 1e-30, reach, np.maximum(np.abs(centre), reach.max() or 1)
-    )
+    reach = np.where(np.abs(centre) > peak, peak, np.maximum(seen.high - centre, centre - seen.low))
+    known = units > 0
+    reach = np.maximum(reach, units * np.max(reach[known] / units[known], initial=0) / _ROOM_TO_WAKE)
+    fallback = np.maximum(np.abs(centre), reach.max() or 1)
+    return centre, 1 / np.where(reach > 1e-6 * np.abs(centre) + 1e-30, reach, fallback)
 
 
 def _span(seen: ChannelSummary) -> float:
@@ -80,8 +85,10 @@ def _span(seen: ChannelSummary) -> float:
 def _even_input(editor: Editor, value: ir.Value, layers: list[Linear], seen: ChannelSummary) -> bool:
     if len({layer.channel_axis for layer in layers}) > 1:
         return False
-    centre, scale = _standard(seen, centred=all(map(_meets_no_padding, layers)))
     squares = [(layer, np.square(layer.matrix(), dtype=np.float64)) for layer in layers]
+    power = np.sum([each.sum(axis=1).reshape(layer.inputs, -1).sum(axis=1) for layer, each in squares], axis=0)
+    units = np.where(power > 0, 1 / np.sqrt(np.maximum(power, 1e-60)), 0)
+    centre, scale = _standard(seen, units, centred=all(map(_meets_no_padding, layers)))
     now = sum(each.sum() for _, each in squares) * _span(seen) ** 2
     then = sum((each * layer.by_column((2 / scale) ** 2)).sum() for layer, each in squares)
     if not now > then * _TOO_NARROW**2 / 4:
@@ -107,9 +114,8 @@ def _meets_no_padding(layer: Linear) -> bool:
 
 def _even_result(editor: Editor, layer: Linear, seen: ChannelSummary) -> bool:
     """The layer gives each channel centred and scaled, and floats after it put the offset and the factor back."""
-    centre, scale = _standard(seen, centred=True)
-    spreads = _WIDTH * np.sqrt(seen.variance)
-    if not np.any((spreads > 1e-5 * np.abs(centre)) & (spreads * _TOO_NARROW < _span(seen))):
+    centre, scale = _standard(seen, np.linalg.norm(layer.matrix(), axis=2).reshape(-1), centred=True)
+    if not np.any(2 / scale * _TOO_NARROW < _span(seen)):
         return False
     node, dimensions = layer.node, rank(layer.node.outputs[0]) or 2
     layer.scale_outputs(editor, scale, -centre * scale)
