@@ -14,7 +14,8 @@ static void copy_flipped(uint8_t *to, const uint8_t *from, int32_t bytes, int32_
 {
     const uint32_t bits = 0x10001u * (uint32_t)flip;
 #ifdef Q_HELIUM
-    __asm__ volatile("dlstp.8 lr, %2\n 1: vldrb.8 q0, [%1], #16\n veor q0, q0, %q3\n vstrb.8 q0, [%0], #16\n letp lr, 1b"
+    __asm__ volatile("dlstp.8 lr, %2\n"
+                     "1: vldrb.8 q0, [%1], #16\n veor q0, q0, %q3\n vstrb.8 q0, [%0], #16\n letp lr, 1b"
                      : "+&r"(to), "+&r"(from)
                      : "r"(bytes), "w"(q_splat((int32_t)bits))
                      : "lr", "q0", "memory");

@@ -166,7 +166,9 @@ void q_dequantize(const q_convert_layer *layer, const void *input, void *output)
 {
     const q_convert_layer own = *layer;
     int32_t i;
-    for (i = 0; i < own.count; ++i) q_write_float(output, i, (float)(q_read(input, own.type, i) - own.zero_point) * own.scale);
+    for (i = 0; i < own.count; ++i) {
+        q_write_float(output, i, (float)(q_read(input, own.type, i) - own.zero_point) * own.scale);
+    }
 }
 
 void q_flip_sign(const q_convert_layer *layer, const void *input, void *output)

@@ -36,7 +36,11 @@ Q_INLINE void q_add_quad(q_vec *acc, q_quad quad, const q_taps *taps)
     __asm__("smlatt %0, %1, %2, %0" : "+r"(acc[3]) : "r"(quad.odd), "r"(taps->odd));
 }
 
-Q_INLINE void q_add_span(q_vec *acc, const uint8_t *input, const q_taps *taps) { q_add_quad(acc, q_load_quad(input, 0), taps); }
+Q_INLINE void q_add_span(q_vec *acc, const uint8_t *input, const q_taps *taps)
+{
+    q_add_quad(acc, q_load_quad(input, 0), taps);
+}
+
 Q_INLINE q_bytes q_load_bytes(const uint8_t *quantized) { return q_load(quantized); }
 
 Q_INLINE q_bytes q_max_bytes(q_bytes a, q_bytes b)

@@ -108,7 +108,8 @@ Q_INLINE q_real q_real_load(const void *values) Q_EACH_LANE(q_read_float(values,
 Q_INLINE q_real q_real_mul(q_real a, q_real b) Q_EACH_LANE(a.at[i] * b.at[i])
 Q_INLINE q_real q_real_div(q_real a, q_real b) Q_EACH_LANE(a.at[i] / b.at[i])
 Q_INLINE q_real q_real_sub(q_real a, q_real b) Q_EACH_LANE(a.at[i] - b.at[i])
-Q_INLINE q_real q_real_clamp(q_real v, q_real a, q_real b) Q_EACH_LANE(q_clamp_float(v.at[i], a.at[i], b.at[i]))
+Q_INLINE q_real q_real_clamp(q_real v, q_real a, q_real b)
+    Q_EACH_LANE(q_clamp_float(v.at[i], a.at[i], b.at[i]))
 Q_INLINE q_real q_to_real(q_vec v) Q_EACH_LANE((float)v[i])
 
 Q_INLINE q_vec q_round(q_real v)
@@ -122,7 +123,8 @@ Q_INLINE q_bytes q_load_bytes(const uint8_t *quantized) { return q_load(quantize
 Q_INLINE void q_store_bytes(uint8_t *output, q_bytes bytes, int32_t count)
 {
     if (count == 16) q_store_vec(output, bytes);
-    else __asm__ volatile("dlstp.8 lr, %0\n 1: vstrb.8 %q1, [%2]\n letp lr, 1b" : : "r"(count), "w"(bytes), "r"(output) : "lr", "memory");
+    else __asm__ volatile("dlstp.8 lr, %0\n 1: vstrb.8 %q1, [%2]\n letp lr, 1b"
+                          : : "r"(count), "w"(bytes), "r"(output) : "lr", "memory");
 }
 
 Q_INLINE q_scaler q_make_scaler(const q_requantize *requantize)
@@ -154,6 +156,7 @@ Q_INLINE void q_store_quantized(uint8_t *output, const q_vec *quantized, int vec
     Q_UNROLL for (j = 0; j < vectors; ++j, output += 4, count -= 4) {
         const q_vec v = q_clamp(quantized[j], scaler->low, scaler->high);
         if (count >= 4) q_store_low_bytes(output, v);
-        else __asm__ volatile("wlstp.32 lr, %0, 2f\n 1: vstrb.32 %q1, [%2]\n letp lr, 1b\n 2:" : : "r"(Q_MAX(count, 0)), "w"(v), "l"(output) : "lr", "memory");
+        else __asm__ volatile("wlstp.32 lr, %0, 2f\n 1: vstrb.32 %q1, [%2]\n letp lr, 1b\n 2:"
+                              : : "r"(Q_MAX(count, 0)), "w"(v), "l"(output) : "lr", "memory");
     }
 }

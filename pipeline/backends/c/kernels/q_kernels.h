@@ -17,7 +17,7 @@
 #endif
 
 /* The families of microcontroller kernels, in q_tiles.h. Q_TILES is the one that is built: the one that the weights
- * were packed for, if the target can run it. Otherwise it is 0, and the general kernels read a second set of weights. */
+ * were packed for, if the target can run it. Otherwise it is 0, and the general kernels read their own weights. */
 #define Q_PLAIN_TILES 1
 #define Q_DSP_TILES 2
 #define Q_HELIUM_TILES 3

@@ -90,6 +90,7 @@ def test_plain_tiles_are_clean_under_the_sanitizers(zoo_for, program):
 def test_firmware_builds_are_exact(tmp_path, program, packed_for, cpu, flags, keys, kernels):
     needs_core(program, cpu)
     cases = "few_filters_with_many_taps", "small_depthwise_windows", "four_bit_weights", "mixed_widths", "residual_sums"
+    cases += ("recurrent",)
     folder = export(tmp_path / "c", graph_of(*cases).plan(), cpu=packed_for, **keys)
 
     assert kernels_if_exact(folder, cpu, tmp_path, flags) == kernels

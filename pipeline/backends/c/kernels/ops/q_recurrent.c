@@ -1,9 +1,7 @@
 /* A GRU, an LSTM or an RNN in integers. Pre-activations, gates and cells are in Q16, and the state has 16 bits. */
 #include "q_operators.h"
 
-#if defined(Q_DOT_HELIUM)
-#include <arm_mve.h>
-#elif defined(Q_DOT_DSP)
+#ifdef Q_DOT_DSP
 #include <arm_acle.h>
 #endif
 
@@ -43,9 +41,11 @@ Q_INLINE int32_t dot(const int8_t *weights, const uint8_t *words, int32_t count)
 {
     int32_t sum = 0, i = 0;
 #if defined(Q_DOT_HELIUM)
-    for (; i + 8 <= count; i += 8) {
-        sum = vmladavaq_s16(sum, vldrbq_s16(weights + i), vreinterpretq_s16_u8(vldrbq_u8(words + 2 * i)));
-    }
+    i = count; /* The loop takes the tail too. From the intrinsics, GCC makes one twice as long. */
+    __asm__("dlstp.16 lr, %3\n 1: vldrb.s16 q0, [%1], #8\n vldrb.8 q1, [%2], #16\n vmladava.s16 %0, q0, q1\n letp lr, 1b"
+            : "+&Te"(sum), "+&l"(weights), "+&r"(words)
+            : "r"(count)
+            : "lr", "q0", "q1", "memory");
 #elif defined(Q_DOT_DSP)
     for (; count >= 16; count -= 16, weights += 16, words += 32) {
         Q_UNROLL for (i = 0; i < 16; i += 4) sum = add_quad(sum, weights + i, words + 2 * i);

@@ -100,8 +100,8 @@ Q_INLINE void slide(const q_conv_layer *layer, const q_band *band, const int8_t 
     }
 }
 
-Q_OUT_OF_LINE void slide_by_1(const q_conv_layer *layer, const q_band *band, const int8_t *w) { slide(layer, band, w, 1); }
-Q_OUT_OF_LINE void slide_by_2(const q_conv_layer *layer, const q_band *band, const int8_t *w) { slide(layer, band, w, 2); }
+Q_OUT_OF_LINE void slide_by_1(const q_conv_layer *l, const q_band *band, const int8_t *w) { slide(l, band, w, 1); }
+Q_OUT_OF_LINE void slide_by_2(const q_conv_layer *l, const q_band *band, const int8_t *w) { slide(l, band, w, 2); }
 
 void q_sliding_depthwise(const q_conv_layer *layer, const q_band *band)
 {

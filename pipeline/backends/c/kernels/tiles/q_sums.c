@@ -52,7 +52,8 @@ Q_INLINE void finish_any(const q_block *block)
 #define OF_2(store, bytes) PIXEL(", #-256]", r3, store, bytes) PIXEL("], #16", r4, store, bytes)
 #define OF_3(store, bytes) PIXEL(", #256]", r5, store, bytes) OF_2(store, bytes)
 #define LOOP(pixels) \
-    "dlstp.32 lr, lr\n 1: vldrw.32 q2, [r1], #16\n vldrw.32 q3, [r2], #16\n" pixels "letp lr, 1b\n vpop {d8-d9}\n pop {r4-r7, pc}\n"
+    "dlstp.32 lr, lr\n 1: vldrw.32 q2, [r1], #16\n vldrw.32 q3, [r2], #16\n" pixels \
+    "letp lr, 1b\n vpop {d8-d9}\n pop {r4-r7, pc}\n"
 
 /* `constants` are a q_requantize's members from `shift` on. */
 #define FINISH(name, store, bytes)                                                                                 \
@@ -104,8 +105,9 @@ void q_total_sums(const q_block *block, q_total *totals, int is_first, int is_la
     for (p = 0; p < block->pixels; ++p) {
         for (i = 0; i < block->count; ++i, ++totals) {
             const int64_t total = (is_first ? bias[i] : *totals) + block->sums[p * Q_SUM_ROW + i];
+            const int32_t channel = block->first + i;
             if (!is_last) *totals = total;
-            else q_finish(&layer->requantize, block->first + i, total, block->output, p * layer->out_channels + block->first + i);
+            else q_finish(&layer->requantize, channel, total, block->output, p * layer->out_channels + channel);
         }
     }
 }
@@ -116,7 +118,8 @@ const int8_t *q_unpack(int8_t *to, const int8_t *nibbles, int32_t count)
 {
 #if Q_TILES == Q_HELIUM_TILES
     int8_t *at = to;
-    __asm__ volatile("dls lr, %[turns]\n 1: vldrb.8 q0, [%[from]], #16\n vshr.s8 q1, q0, #4\n vstrb.8 q1, [%[to], #16]\n"
+    __asm__ volatile("dls lr, %[turns]\n"
+                     "1: vldrb.8 q0, [%[from]], #16\n vshr.s8 q1, q0, #4\n vstrb.8 q1, [%[to], #16]\n"
                      "vshl.i8 q0, q0, #4\n vshr.s8 q0, q0, #4\n vstrb.8 q0, [%[to]], #32\n le lr, 1b"
                      : [from] "+&r"(nibbles), [to] "+&r"(at)
                      : [turns] "r"(count >> 5)

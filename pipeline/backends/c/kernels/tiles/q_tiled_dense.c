@@ -22,7 +22,8 @@ Q_OUT_OF_LINE const int8_t *run_chunks(const q_block *block, uint8_t *work, cons
     int32_t done;
     for (done = 0; done < t->steps; done += t->chunk) {
         const int32_t steps = Q_MIN(t->chunk, t->steps - done), count = 2 * Q_STEP(layer) * pairs * steps;
-        const int8_t *bytes = Q_FOUR_BITS && t->four_bits ? q_unpack((int8_t *)work + t->unpacked, weights, count) : weights;
+        const int packed = Q_FOUR_BITS && t->four_bits;
+        const int8_t *bytes = packed ? q_unpack((int8_t *)work + t->unpacked, weights, count) : weights;
         const uint8_t *patches = work + done * Q_PATCH_STEP(block->pixels, layer->type);
         q_products(layer, patches, bytes, steps, pairs, block->sums, block->pixels);
         weights += count >> t->four_bits;

@@ -20,7 +20,8 @@ PRODUCTS(byte_products, 0)
 PRODUCTS(wide_products, 1)
 
 /* Returns the next block's weights. */
-Q_INLINE const int8_t *run_block(const q_block *block, const uint8_t *const *windows, uint8_t *work, const int8_t *weights)
+Q_INLINE const int8_t *run_block(const q_block *block, const uint8_t *const *windows, uint8_t *work,
+                                 const int8_t *weights)
 {
     const q_conv_layer *layer = block->layer;
     const int32_t groups = (int32_t)((uint32_t)(block->count + Q_DEPTHWISE_LANES - 1) / Q_DEPTHWISE_LANES);

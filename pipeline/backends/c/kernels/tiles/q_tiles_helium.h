@@ -19,7 +19,8 @@ Q_INLINE void q_gather(const q_conv_layer *layer, q_cursor *cursor, uint8_t *pat
     const int32_t run = layer->tiling->run, row = layer->tiling->steps * Q_PATCH_STEP(pixels, layer->type);
     const q_vec sign = q_splat(Q_IS_WIDE(layer) ? (int32_t)0x80008000 : (int32_t)0x80808080);
     const uint8_t *const first = q_next(cursor);
-    const uint8_t *const second = pixels > 1 ? q_next(cursor) : first, *const third = pixels > 1 ? q_next(cursor) : first;
+    const uint8_t *const second = pixels > 1 ? q_next(cursor) : first;
+    const uint8_t *const third = pixels > 1 ? q_next(cursor) : first;
     do {
         const uint8_t *a = first + *offset, *b = second + *offset, *c = third + *offset;
         uint8_t *x = patches, *y = x + row, *z = y + row;
