@@ -23,6 +23,7 @@ from pipeline.backends.stages import staged
 from pipeline.engine.outputs.record import EXPORTS_FILE, settings_archive
 from pipeline.engine.task import Product
 from pipeline.engine.tasks.planning import PLAN_FILE, Planned
+from pipeline.model.chain.links import Chain, Stage
 from pipeline.model.chain.running import SideBySide, stage_model
 from pipeline.recipe.catalog import load_catalog
 from pipeline.runtime.session import Session
@@ -34,6 +35,16 @@ def si_sdr(clean: np.ndarray, heard: np.ndarray) -> float:
     clean, heard = (np.asarray(each, float) - np.mean(each) for each in (clean, heard))
     target = clean * (heard @ clean) / (clean @ clean)
     return 10 * np.log10((target @ target) / np.sum((heard - target) ** 2))
+
+
+def of_any_length(chain: Chain) -> Chain:
+    """A recipe's chain has the one length that all its files have."""
+
+    def opened(stage: Stage) -> Stage:
+        return replace(stage, inlets=tuple(replace(x, spec=stage.stream.data_inputs[x.tensor]) for x in stage.inlets))
+
+    sources = tuple(replace(each, spec=replace(each.spec, shape=(1, None, 1))) for each in chain.sources)
+    return replace(chain, sources=sources, links=tuple(opened(x) if isinstance(x, Stage) else x for x in chain.links))
 
 
 class Run:
@@ -48,7 +59,7 @@ class Run:
         return folder
 
     def in_float(self, noisy: np.ndarray) -> np.ndarray:
-        chain = self.context.chain
+        chain = of_any_length(self.context.chain)
         model = SideBySide(chain.stages, [Session(stage_model(self.plan.source, stage)) for stage in chain.stages])
         return chain.runner(model).run([{"sp": noisy[None, None, None].astype(np.float32)}])[0][chain.ends[0]].ravel()
 
