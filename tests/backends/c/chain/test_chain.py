@@ -9,6 +9,9 @@ import pytest
 import soundfile
 
 import pipeline
+from pipeline.backends.c.chain.cost import library_sources
+from pipeline.backends.c.device.cores import CORES
+from pipeline.backends.c.device.emulator import Emulator
 from pipeline.backends.c.folder import read_footprint
 from pipeline.backends.c.native.audio import AudioPipe
 from pipeline.backends.c.settings import Cpu
@@ -38,6 +41,20 @@ int main(void) {
     while (fread(block, sizeof block, 1, stdin) == 1) {
         model_chain_process(&chain, block, block);
         fwrite(block, sizeof block, 1, stdout);
+    }
+    return 0;
+}
+"""
+ON_A_CORE = """#include <stdio.h>
+#include "model_chain.h"
+int main(void) {
+    static model_chain chain;
+    int16_t block[MODEL_CHAIN_BLOCK];
+    model_chain_reset(&chain);
+    for (int n = 0; n < 6; n++) {
+        for (int i = 0; i < MODEL_CHAIN_BLOCK; i++) block[i] = (int16_t)((n + 7) * i * i % 601 * 30 - 9000);
+        model_chain_process(&chain, block, block);
+        for (int i = 0; i < MODEL_CHAIN_BLOCK; i++) printf("sample %d\\n", block[i]);
     }
     return 0;
 }
@@ -96,6 +113,17 @@ def test_firmware_gets_the_wav_files_samples_a_fixed_delay_later(built, name, de
     done = subprocess.run([folder.parent / "firmware"], input=pcm.tobytes(), capture_output=True, check=True)
     assert [*map(int, done.stderr.split())] == [delay, read_footprint(folder)["chain"]["bytes"]]
     np.testing.assert_array_equal(np.frombuffer(done.stdout, np.int16)[: delay + SAMPLES], np.pad(written, (delay, 0)))
+
+
+def test_helium_gives_this_computers_samples(program, built, tmp_path):
+    needs_core(program, Cpu.CORTEX_M55)
+    folder, emulator = built("complex_mask").folder, Emulator(CORES[Cpu.CORTEX_M55], tmp_path)
+    (tmp_path / "main.c").write_text(ON_A_CORE)
+    sources = [tmp_path / "main.c", *library_sources(folder)]
+    call("gcc", "-ffp-contract=off", f"-I{folder}", *sources, "-lm", "-o", tmp_path / "main")
+    here = call(tmp_path / "main").stdout.split()[1::2]
+    assert len(set(here)) > 100
+    assert emulator.run(sources, folder)["sample"] == here
 
 
 def test_wav_refuses_what_it_cannot_do_and_spares_the_files(built, tmp_path):
