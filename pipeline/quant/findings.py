@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from pipeline.ir.editing import all_values, name_of, node_key, required
+from pipeline.ir.editing import all_values, name_of, node_key
 from pipeline.ir.extract import any_batch
 from pipeline.ops.base import Kind
 from pipeline.ops.table import OPERATORS
-from pipeline.qgraph.backend import Compute
+from pipeline.qgraph.backend import Backend, Compute, Form
 from pipeline.qgraph.encoding import Mode
 from pipeline.qgraph.plan import Plan, walk
 from pipeline.qgraph.qdq import qdq_model
@@ -49,7 +49,7 @@ def describe(
     promoted = {step.rounding for step in mixed.steps if step.precision is Precision.FLOAT}
     by_tensor = [name for name in (*ranking, *(g.name for g in by_own_error(calibrated))) if name in plan.activations]
     worst = [each for each in errors if each not in promoted] or list(map(Rounding, by_tensor))
-    int8_layers, keys = _count_layers(plan)
+    int8_layers, int16_layers, keys = _count_layers(plan, calibrated.strategy.backend)
     known = UserNames(calibrated.request.network.model)
     user_names = {name_of(value): known.of(value) for value in all_values(calibrated.model)}
     in_float = [node for node in calibrated.model.graph.all_nodes() if node_key(node) in keys]
@@ -61,29 +61,28 @@ def describe(
     return Findings(
         methods=_methods(calibrated, plan),
         tensors=tuple(_report(calibrated, plan, group, known, sqnr.get(group.name)) for group in groups),
-        lifts=tuple(replace(each, name=user_names[each.name]) for each in _promotions(calibrated, fixed, mixed)),
+        lifts=tuple(replace(each, name=user_names[each.name]) for each in _promotions(calibrated, plan, fixed, mixed)),
         float_operators=_listed(in_float, known),
         worst_layers=tuple(dict.fromkeys(worst_names))[:_NAMED_WORST],
         int8_layers=int8_layers,
         dynamic_layers=len(dynamic),
         weight_only_layers=sum(node.key in keys and node.precision is Compute.WEIGHT_ONLY for node in walk(plan.nodes)),
-        layers=int8_layers + len(keys),
+        int16_layers=int16_layers,
+        layers=int8_layers + int16_layers + len(keys),
         budget_reachable=mixed.reachable,
     )
 
 
-def _promotions(calibrated: CalibratedModel, fixed: Promotions, mixed: Mixed) -> Iterator[Promotion]:
+def _promotions(calibrated: CalibratedModel, plan: Plan, fixed: Promotions, mixed: Mixed) -> Iterator[Promotion]:
     asked, strategy = "an override asks for it", calibrated.strategy
     yield from (Promotion(name, str(to), asked) for name, to in fixed.tensors.items() if to is not Precision.INT8)
     yield from (Promotion(key, f"{to} weights", asked) for key, to in fixed.weights.items() if to is not Precision.INT8)
     for step in {step.rounding: step for step in mixed.steps}.values():
         precision = f"{step.precision} weights" if step.rounding.of_weights else str(step.precision)
         yield Promotion(step.rounding.name, precision, f"{step.reason}; promoted {mixed.purpose}")
-    for node in (node for node in calibrated.model.graph if node_key(node) in strategy.front_end):
-        encoding = mixed.assignment.activations.get(name_of(required(node, 0)))
-        if encoding is None or encoding.bits > 8:
-            why = "it computes a spectrum, whose faint values 8 bits would lose"
-            yield Promotion(node_key(node), Precision.INT16 if encoding else Precision.FLOAT, why)
+    for node in (node for node in plan.nodes if node.key in strategy.front_end and node.precision is not Compute.INT8):
+        why = "it computes a spectrum, whose faint values 8 bits would lose"
+        yield Promotion(node.key, Precision.INT16 if node.precision is Compute.INT16 else Precision.FLOAT, why)
 
 
 def _methods(calibrated: CalibratedModel, plan: Plan) -> tuple[str, ...]:
@@ -161,9 +160,11 @@ def _powers(expected: Array, actual: Array) -> tuple[float, float]:
     return float(signal @ signal), float(error @ error)
 
 
-def _count_layers(plan: Plan) -> tuple[int, set[str]]:
-    """How many layers multiply 8-bit operands, and the keys of the others."""
+def _count_layers(plan: Plan, backend: Backend) -> tuple[int, int, set[str]]:
+    """How many layers multiply 8-bit operands, how many have 16-bit kernels, and the keys of the others."""
     entries = ((node, OPERATORS.get(node.operator)) for node in walk(plan.nodes) if not node.domain)
     layers = [node for node, entry in entries if entry and entry.weights and entry.kind is not Kind.KEEPING]
-    others = {node.key for node in layers if node.precision not in (Compute.INT8, Compute.DYNAMIC)}
-    return len(layers) - len(others), others
+    wider = [node for node in layers if node.precision not in (Compute.INT8, Compute.DYNAMIC)]
+    # ONNX Runtime has no 16-bit kernels: it takes such a layer through float.
+    in_float = {n.key for n in wider if n.precision is not Compute.INT16 or backend.has(n.operator, Form.HOST_SUMS)}
+    return len(layers) - len(wider), len(wider) - len(in_float), in_float

@@ -121,6 +121,8 @@ class Findings:
     """Those of them whose input is quantized at each inference."""
     weight_only_layers: int = 0
     """Layers that store 8-bit weights, and compute in float."""
+    int16_layers: int = 0
+    """Layers whose kernels multiply 16-bit activations."""
     layers: int = 0
     budget_reachable: bool = True
     """False where no mixed precision that the recipe allows would meet its budgets."""
@@ -129,7 +131,8 @@ class Findings:
     def census(self) -> str:
         dynamic = f" ({self.dynamic_layers} with dynamic scales)" if self.dynamic_layers else ""
         stored = f", {self.weight_only_layers} with int8 weights and float sums" if self.weight_only_layers else ""
-        return f"{self.int8_layers} of {self.layers} layers in int8{dynamic}{stored}"
+        wide = f", {self.int16_layers} with 16-bit activations" if self.int16_layers else ""
+        return f"{self.int8_layers} of {self.layers} layers in int8{dynamic}{wide}{stored}"
 
 
 @dataclass(frozen=True)

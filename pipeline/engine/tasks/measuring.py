@@ -76,7 +76,7 @@ def review_plan(planned: Planned, backend: Backend, quantization: Quantization, 
     if found.int8_layers and backend.has_layers(Form.HOST_SUMS):
         _warn(saturation_notice(Scheme.of(quantization)))
     asked = found.lifts or Profile.INT16_ACTIVATIONS in quantization.profile
-    if found.float_operators and not (asked or found.int8_layers or found.weight_only_layers):
+    if found.float_operators and not (asked or found.int8_layers or found.int16_layers or found.weight_only_layers):
         names = ", ".join(found.float_operators[:_NAMED])
         _warn(f"no layer computes in int8 in ONNX Runtime; these run in float: {names}")
 

@@ -23,7 +23,9 @@ from pipeline.recipe.spec import Array
 from pipeline.targets.floor import FLOOR_DB
 
 _COMFORTABLE = 1.0
-_NEAR_THE_FLOOR_DB = FLOOR_DB + 2
+_NEAR_DB = 2.0
+_SPREAD_DB = 8.0
+"""Of one sample's SQNR about the mean. A few samples therefore need more room above the floor."""
 _CLEAR_OF_THE_FLOOR_DB = FLOOR_DB + 8
 _FRAGILE_DB = 30.0
 """Errors in a recurrence or a spectrum vary much more from one recording to the next, so those get more room."""
@@ -81,7 +83,8 @@ def _clear_the_floor(search: "_Search", evaluator: Evaluator) -> Mixed:
         cheap = bargains(search.steps()[0], search.errors)
         search.fixed = search.promotions(cheap)
     chosen = search.trial([], every)
-    trigger, aim = (_FRAGILE_DB,) * 2 if strategy.fragile else (_NEAR_THE_FLOOR_DB, _CLEAR_OF_THE_FLOOR_DB)
+    near = FLOOR_DB + max(_NEAR_DB, _SPREAD_DB / math.sqrt(max(every.held_back().sample_count, 1)))
+    trigger, aim = (_FRAGILE_DB,) * 2 if strategy.fragile else (near, _CLEAR_OF_THE_FLOOR_DB)
     if chosen.margin < trigger:
         chosen = search.promote(chosen, aim, FLOOR_DB, every, _FRAGILE_SHARE * strategy.fragile)
     purpose = f"to reach {aim:g} dB" if chosen.steps else "at little cost in time"
@@ -146,7 +149,8 @@ class _Search:
             if (widest := self.trial(light, on)).margin >= max(least, first.margin):
                 return self._trimmed(first, widest, min(aim, (widest.margin + least) / 2), on)
             # Layers with wider inputs have finer weights and biases, once they are rounded again.
-            self.start_from(self.fit(light, on, compensate=False))
+            wider = [step for step in light if not step.rounding.of_weights]
+            self.start_from(self.fit(wider, on, compensate=False))
             finer = sensitivities(self.calibrated, self.base, self.chunks)
             self.errors |= {rounding: error for rounding, error in finer.items() if rounding.of_weights}
             light, heavy = self.steps(spare)

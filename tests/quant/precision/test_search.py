@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
+from pipeline.backends.c.lower import BACKEND as C_BACKEND
 from pipeline.backends.onnx.backend import INT8
 from pipeline.qgraph.backend import Compute, Form
 from pipeline.qgraph.qdq import to_qdq
@@ -43,6 +44,13 @@ def test_without_a_budget_just_enough_is_promoted_to_clear_the_floor():
     [promotion] = outcome.findings.lifts
     assert (promotion.name, promotion.precision) == ("offset", "Int16") and "to reach 23 dB" in promotion.reason
     assert reached >= 23
+
+
+@pytest.mark.parametrize(("backend", "wide", "in_float"), [(INT8, 0, True), (C_BACKEND, 1, False)], ids=["ONNX", "C"])
+def test_a_16_bit_layer_counts_as_float_only_where_it_has_no_kernel(backend, wide, in_float):
+    found = with_budget(25, backend=backend)[0].findings
+    assert (found.int8_layers, found.int16_layers, found.layers) == (3, wide, 4)
+    assert ("restored (Conv)" in found.float_operators) is in_float
 
 
 def test_a_budget_that_holds_anyway_promotes_nothing():
