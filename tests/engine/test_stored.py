@@ -91,10 +91,13 @@ def test_a_lock_tells_the_release_from_a_change():
     assert "`quantini export run` rebuilds" in notices[0]
 
 
-def test_a_locked_run_finds_the_model_and_the_data_intact():
+def test_a_locked_run_finds_the_inputs_intact_and_names_the_exports_that_this_release_improves(caplog):
     status = invoke(["run", "sound1d.ini", "--locked=run/manifest.json", "--out=new", *SETTINGS, *EXPORTS])
 
     failures = json.loads(Path("new/metrics.json").read_text())["failures"]
     assert not [each for each in failures if "manifest, model" in each or "manifest, data" in each]
-    if read_manifest(Path("new")).cpu == read_manifest(Path("run")).cpu:
-        assert (status, failures) == (0, [])
+    assert not [each for each in failures if "it was absent and is None" in each]
+    assert status == 1
+    assert "output onnx/model.onnx is not what the plan stored by 0.1.0 gives" in "\n".join(failures)
+    assert "onnx: every file has the hash that Quantini 0.1.0 recorded" in caplog.text
+    assert "the rebuilt network gives the same outputs, bit for bit" in caplog.text

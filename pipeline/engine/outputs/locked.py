@@ -17,6 +17,7 @@ def check_lock(locked: Manifest, run: Path, manifest: Manifest) -> tuple[list[st
     """Failures and notices. Other settings, versions or CPUs are failures only where they may explain other bytes."""
     found, failures, notices = differences(locked, manifest), list[str](), list[str]()
     if locked.release != manifest.release:
+        found = [each for each in found if not each.is_unset_addition]
         found, failures, notices = _across_releases(found, locked, run, manifest)
     (failures if failures or any(each.in_bytes for each in found) else notices).extend(_abridged(found))
     return [f"against the locked manifest, {each}" for each in failures], [

@@ -58,6 +58,11 @@ class Difference:
         """Whether content differs. The other differences only help to explain that."""
         return self.part in _HASHED_PARTS
 
+    @property
+    def is_unset_addition(self) -> bool:
+        """A key that the earlier release did not have, and that this recipe leaves empty."""
+        return self.part == "recipe" and self.before == _ABSENT and self.after in (None, "", [], ())
+
     def __str__(self) -> str:
         if _ABSENT in (self.before, self.after) and self.in_bytes:
             return f"{self.part} {self.name} is {'new' if self.before == _ABSENT else 'missing'}"
