@@ -36,6 +36,8 @@ class Form(StrEnum):
     """A bias that follows must be spelt as a Sub: with an Add, the runtime makes one float operator of the two."""
     HOST_SUMS = "host sums"
     """It runs on this CPU's ONNX Runtime kernels, whose sums may saturate where a device's do not."""
+    PAIRED_SUMS = "paired sums"
+    """Its 8-bit kernel is quicker where no two weights that meet neighbouring inputs sum past `PAIR_LIMIT`."""
 
 
 @dataclass(frozen=True)

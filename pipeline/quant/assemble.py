@@ -11,7 +11,7 @@ from pipeline.ir.editing import Editor, constant, is_op, name_of, node_key, remo
 from pipeline.ops.linear import Linear
 from pipeline.qgraph.backend import Backend, Form
 from pipeline.qgraph.build import build_plan
-from pipeline.qgraph.encoding import Assignment, Encoding, Layer, Mode
+from pipeline.qgraph.encoding import SAFE_BITS, Assignment, Encoding, Layer, Mode
 from pipeline.qgraph.plan import Plan
 from pipeline.quant.calibration.calibrated import CalibratedModel
 from pipeline.quant.calibration.chunks import Chunks
@@ -51,7 +51,7 @@ def assemble(
         source = activations.get(name_of(required(node, 0))) if node.graph is model.graph else None
         mode = _mode(calibrated, promotions, node, source)
         if mode is not None:
-            source, scheme = source if mode is Mode.STATIC else None, _scheme(calibrated, node, mode)
+            source, scheme = source if mode is Mode.STATIC else None, _scheme(calibrated, node, mode, source)
             layer = reuse and _reused(editor, node, source, reuse)
             layers[key] = replace(layer or _nearest(node, source, scheme, means.get(key)), mode=mode)
             # A fit would trade a spectrum's faint values for its loud ones, and could make a power negative.
@@ -123,12 +123,13 @@ def _mode(calibrated: CalibratedModel, promotions: Promotions, node: ir.Node, so
     return None if is_trifle and key not in promotions.weights else Mode.FOLDED
 
 
-def _scheme(calibrated: CalibratedModel, node: ir.Node, mode: Mode) -> Scheme:
-    """With few rows, the kernel for unsigned weights is as quick, and it cannot saturate."""
-    scheme = calibrated.scheme
-    return replace(
-        scheme, paired=mode.is_dynamic and scheme.saturation_safe and not calibrated.strategy.has_few_rows(node)
-    )
+def _scheme(calibrated: CalibratedModel, node: ir.Node, mode: Mode, source: Encoding | None) -> Scheme:
+    scheme, strategy = calibrated.scheme, calibrated.strategy
+    if mode is Mode.STATIC and strategy.backend.has(node.op_type, Form.PAIRED_SUMS):
+        asked = Scheme.of(calibrated.request.quantization)
+        return replace(scheme, paired=weight_bits(node, asked, source.bits if source else None) == SAFE_BITS)
+    # With few rows, the kernel for unsigned weights is as quick, and it cannot saturate.
+    return replace(scheme, paired=mode.is_dynamic and scheme.saturation_safe and not strategy.has_few_rows(node))
 
 
 def _nearest(node: ir.Node, source: Encoding | None, scheme: Scheme, mean: Array | None) -> Layer:

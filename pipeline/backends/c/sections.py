@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from pipeline.backends.base import Assessment, Context, Exporter
-from pipeline.backends.c.settings import CSettings
+from pipeline.backends.c.settings import Cpu, CSettings
 from pipeline.model.chain.links import Stage
 from pipeline.model.network import Network
-from pipeline.qgraph.backend import Backend
+from pipeline.qgraph.backend import Backend, Form
 from pipeline.qgraph.plan import Plan
 from pipeline.quant.settings import Override, Quantization
 from pipeline.recipe.sections.registry import section
@@ -26,7 +26,7 @@ class CExport(CSettings):
     def backend(self) -> Backend:
         from pipeline.backends.c.lower import BACKEND
 
-        return BACKEND
+        return BACKEND if self.cpu is Cpu.ANY else BACKEND.without(Form.PAIRED_SUMS)
 
     def for_stages(self, stages: tuple[Stage, ...]) -> Exporter:
         from pipeline.backends.c.stages import c_stages

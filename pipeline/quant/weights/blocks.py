@@ -35,8 +35,10 @@ class Blocks:
         groups, outputs, _ = whole.matrix.shape
         stacked = whole.matrix.reshape(groups, outputs, self.count, -1).swapaxes(1, 2)
         matrix = stacked.reshape(groups * self.count, outputs, -1)
-        # A row has one scale, so its blocks cannot each nudge it.
-        return replace(whole, matrix=matrix, scales=scales, free_scales=whole.free_scales and self.count == 1)
+        # A row has one scale, so its blocks cannot each nudge it. A pair of weights may span two of them.
+        alone = self.count == 1
+        free_scales, bound = whole.free_scales and alone, whole.bound if alone else None
+        return replace(whole, matrix=matrix, scales=scales, free_scales=free_scales, bound=bound)
 
     def joined(self, fit: Fit) -> Fit:
         shift = self._side_by_side(fit.shift).sum(axis=2, keepdims=True)

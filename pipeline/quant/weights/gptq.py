@@ -35,6 +35,8 @@ class Problem:
     has_bias: bool
     free_scales: bool = True
     """Whether each row's scale may be nudged."""
+    bound: Callable[[Array], Array] | None = None
+    """Brings rows of integers within a limit that rounding knows nothing of."""
 
 
 class _Normal:
@@ -89,22 +91,27 @@ def fit_layer(problem: Problem, seen: Moments, held_back: Moments | None = None)
         losses = [_loss(each, trial.shift(each), held_back) for each in changes]
         change = normal.solve(_DAMPINGS[int(np.argmin(losses))])[1]
     target = normal.ordered(problem.matrix) + change
-    integers, scale = _round(problem, target, problem.scales(normal.restored(target)), factor)
+    integers, scale = _round(problem, target, problem.scales(normal.restored(target)), factor, normal)
     integers = normal.restored(integers)
     return Fit(integers, scale, normal.shift(integers * scale - problem.matrix))
 
 
-def _round(problem: Problem, target: Array, scale: Array, factor: Array) -> tuple[Array, Array]:
+def _round(problem: Problem, target: Array, scale: Array, factor: Array, normal: _Normal) -> tuple[Array, Array]:
     """Each nearby scale gives a row other rounding errors. A short row has so few that the luckiest scale of a
     few dozen is worth about half a bit."""
+
+    def rounded(values: Array) -> Array:
+        integers = round_with_feedback(values, factor, problem.bits)
+        return normal.ordered(problem.bound(normal.restored(integers))) if problem.bound else integers
+
     count = min(_SCALE_SEARCH_SIZE // target.size, _MOST_SCALES) if problem.free_scales else 1
     if count < 2:
-        return round_with_feedback(target / scale, factor, problem.bits), scale
+        return rounded(target / scale), scale
     groups, outputs, width = target.shape
     nudges = np.append(1.0, np.linspace(*_SCALE_SPAN, count - 1)).astype(np.float32)
     scales = scale[:, :, None] * nudges[:, None]
     wanted = (target[:, :, None] / scales).reshape(groups, -1, width)
-    integers = round_with_feedback(wanted, factor, problem.bits)
+    integers = rounded(wanted)
     losses = np.sum((((wanted - integers) @ factor).reshape(groups, outputs, count, width) * scales) ** 2, axis=3)
     best = np.argmin(losses, axis=2)[:, :, None, None]
     integers = integers.reshape(groups, outputs, count, width)

@@ -13,6 +13,7 @@ from pipeline.ops.table import operator
 from pipeline.qgraph.encoding import PAIR_LIMIT, SAFE_BITS, Encoding, Layer, Weights, pair_sums
 from pipeline.qgraph.onnx_layers import WORTH_SHARING
 from pipeline.quant.scheme import Scheme
+from pipeline.quant.weights.pairs import paired_columns
 from pipeline.recipe.spec import Array
 from pipeline.support.errors import ModelError
 
@@ -20,6 +21,7 @@ _SMALLEST_SCALE = 1e-15
 _BIAS_LIMIT = 2.0**30  # Half of int32, which leaves the other half to the products.
 _SMALLEST_TABLE = 4096  # A smaller Gather source is an index or parameter list, not an embedding.
 _CLIPS = np.linspace(1, 0.4, 13)
+_IN_ORDER = slice(None)
 
 
 def weight_inputs(node: ir.Node) -> dict[int, int]:
@@ -67,17 +69,27 @@ def layer_scales(
     """One scale for each row of `matrix`, as (groups, outputs, 1), wide enough for the bias to fit its int32."""
     floor = np.abs(bias) / (source.scale * _BIAS_LIMIT) if source else np.zeros(len(bias))
     groups, outputs, columns = matrix.shape
+    pairs = np.arange(columns)[pairs_of(layer, source)]
     if layer.shape[weight_inputs(layer.node)[1]] == groups * outputs:
-        return row_scales(matrix.reshape(-1, columns), scheme, bits, floor).reshape(groups, outputs, 1)
+        return row_scales(matrix.reshape(-1, columns), scheme, bits, floor, pairs).reshape(groups, outputs, 1)
     # ConvTranspose's groups share the axis that its scales run along.
     rows, floor = matrix.swapaxes(0, 1).reshape(outputs, -1), floor.reshape(groups, outputs).max(axis=0)
-    return np.tile(row_scales(rows, scheme, bits, floor).reshape(1, outputs, 1), (groups, 1, 1))
+    pairs = np.add.outer(np.arange(groups) * columns, pairs).ravel()
+    return np.tile(row_scales(rows, scheme, bits, floor, pairs).reshape(1, outputs, 1), (groups, 1, 1))
 
 
-def row_scales(rows: Array, scheme: Scheme, bits: int, floor: Array | float = 0.0) -> Array:
+def pairs_of(layer: Linear, source: Encoding | None) -> Array | slice:
+    """The matrix's columns in the order in which they pair up. A dynamic layer has no `source`."""
+    return paired_columns(layer) if source else _IN_ORDER
+
+
+def row_scales(
+    rows: Array, scheme: Scheme, bits: int, floor: Array | float = 0.0, pairs: Array | slice = _IN_ORDER
+) -> Array:
     peaks = np.abs(rows).max(axis=1).astype(np.float64)
     if scheme.paired:
-        peaks = np.maximum(peaks, np.abs(pair_sums(rows)).max(axis=1, initial=0) * (PAIR_LIMIT - 1) / PAIR_LIMIT)
+        sums = np.abs(pair_sums(rows[:, pairs])).max(axis=1, initial=0)
+        peaks = np.maximum(peaks, sums * (PAIR_LIMIT - 1) / PAIR_LIMIT)
     peaks = np.where(peaks > 0, peaks, peaks.max() or 1.0)
     if not scheme.per_channel:
         peaks = np.full_like(peaks, peaks.max())
@@ -101,9 +113,8 @@ def integer_layer(
 ) -> Layer:
     """Pack a quantized matrix, its row scales and a float bias for the plan."""
     axis = weight_inputs(layer.node)[1]
-    weights = _weights(
-        layer.weight_from(within_pairs(integers, scheme)), scale.reshape(-1)[: layer.shape[axis]], axis, bits, scheme
-    )
+    values = layer.weight_from(within_pairs(integers, scheme, pairs_of(layer, source)))
+    weights = _weights(values, scale.reshape(-1)[: layer.shape[axis]], axis, bits, scheme)
     if source is None or not layer.takes_bias:
         return Layer({1: weights})
     steps = (np.float32(source.scale) * scale.reshape(-1)).astype(np.float64)
@@ -114,19 +125,21 @@ def nearest_layer(layer: Linear, source: Encoding | None, scheme: Scheme, bits: 
     """Weights rounded to nearest. Given each input channel's `mean`, the bias takes up the shift that this causes."""
     matrix, bias = layer.matrix(), layer.bias.astype(np.float64)
     scale = layer_scales(layer, matrix, bias, source, scheme, bits)
-    integers = round_to(matrix / scale, bits)
+    integers = within_pairs(round_to(matrix / scale, bits), scheme, pairs_of(layer, source))
     if mean is not None and layer.node.op_type != "ConvTranspose":  # Its outputs each meet only some of the taps.
         bias = bias + np.sum((matrix - integers * scale) * layer.by_column(mean), axis=2).reshape(-1)
     return integer_layer(layer, integers, scale, bias, source, scheme, bits)
 
 
-def within_pairs(rows: Array, scheme: Scheme) -> Array:
+def within_pairs(rows: Array, scheme: Scheme, pairs: Array | slice = _IN_ORDER) -> Array:
     """Rounding can take a pair a step or two past the limit."""
     if scheme.paired:
-        sums = pair_sums(rows)
+        ordered = rows[..., pairs]
+        sums = pair_sums(ordered)
         excess, end = sums - np.clip(sums, -PAIR_LIMIT, PAIR_LIMIT), 2 * sums.shape[-1]
-        rows[..., 0:end:2] -= np.floor(excess / 2)
-        rows[..., 1:end:2] -= np.ceil(excess / 2)
+        ordered[..., 0:end:2] -= np.floor(excess / 2)
+        ordered[..., 1:end:2] -= np.ceil(excess / 2)
+        rows[..., pairs] = ordered
     return rows
 
 

@@ -7,6 +7,7 @@ whatever the depth.
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -22,7 +23,7 @@ from pipeline.quant.scheme import Scheme
 from pipeline.quant.weights.blocks import Blocks
 from pipeline.quant.weights.gptq import Problem, fit_layer
 from pipeline.quant.weights.moments import Piece, sum_moments
-from pipeline.quant.weights.nearest import integer_layer, layer_scales
+from pipeline.quant.weights.nearest import integer_layer, layer_scales, pairs_of, within_pairs
 from pipeline.quant.weights.recurrent import rounded_by_use, vectors_in, watched
 from pipeline.quant.weights.spool import TensorSpool
 from pipeline.recipe.spec import Array
@@ -163,7 +164,8 @@ class _Refit:
             lambda target: layer_scales(layer, target, bias, encoding, scheme, bits),
             bits,
             has_bias=self.layers[key].bias is not None,
-            free_scales=scheme.per_channel and not scheme.power_of_two and not scheme.paired,
+            free_scales=scheme.per_channel and not scheme.power_of_two and not (scheme.paired and encoding is None),
+            bound=partial(within_pairs, scheme=scheme, pairs=pairs_of(layer, encoding)) if scheme.paired else None,
         )
         fit = blocks.joined(fit_layer(blocks.problem(problem), moments, held_back))
         shifted = bias + fit.shift.reshape(-1)

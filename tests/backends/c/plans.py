@@ -149,5 +149,6 @@ def network_of(model, sample, **more):
     )
 
 
-def plan_for(network, samples, settings=FAST):
-    return quantize(Request(network, Samples(samples), quantization=settings, backend=CExport().backend())).plan
+def plan_for(network, samples, settings=FAST, **keys):
+    backend = CExport(**keys).backend()
+    return quantize(Request(network, Samples(samples), quantization=settings, backend=backend)).plan

@@ -9,7 +9,7 @@ from pipeline.backends.c.sections import CExport
 from pipeline.qgraph.qdq import to_qdq
 from pipeline.support.errors import SectionError
 from tests.backends.c.building import STRICT, call, export, make
-from tests.backends.c.plans import Graph, network_of, plan_for, run
+from tests.backends.c.plans import Graph, run
 from tests.graphs import replanned
 
 HOSTILE = 'a*/ b"\\\n??/ /* %s é'
@@ -155,13 +155,3 @@ def test_a_bad_key_is_refused_by_name(field, text):
         CExport(**{field: text})
 
     assert caught.value.key == field.title().replace("_", "")
-
-
-def test_its_plan_uses_all_eight_bits_of_each_weight():
-    g = Graph()
-    g.result(g.conv(g.input(1, 4, 9), 6, 4, 3))
-    samples = g.samples()
-
-    plan = plan_for(network_of(g.model(), samples[0]), samples)
-
-    assert [np.abs(layer.weights[1].values).max() for layer in plan.layers.values()] == [127]

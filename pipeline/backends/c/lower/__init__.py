@@ -65,8 +65,8 @@ BACKEND = Backend(
         **dict.fromkeys(
             _ALONG_ROWS, Kernels({Compute.INT8: 1.0, Compute.INT16: 1.0, Compute.FLOAT: 1.0}, (Form.INTEGER_ROWS,))
         ),
-        **dict.fromkeys(("Conv", "ConvTranspose"), Kernels(_LAYER)),
-        **dict.fromkeys(("Gemm", "MatMul"), Kernels(_LAYER, (Form.FLOAT_RESULT,))),
+        **dict.fromkeys(("Conv", "ConvTranspose"), Kernels(_LAYER, (Form.PAIRED_SUMS,))),
+        **dict.fromkeys(("Gemm", "MatMul"), Kernels(_LAYER, (Form.FLOAT_RESULT, Form.PAIRED_SUMS))),
         **dict.fromkeys(_RECURRENT, Kernels({Compute.INT8: 0.45, Compute.INT16: 0.45, **_FLOAT_LAYER})),
         "Gather": Kernels({Compute.INT8: 0.25, Compute.INT16: 0.5, **_FLOAT_LAYER}),
     }

@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.backends.c.program import Conv
 from pipeline.backends.c.schedule.calls import Data
+from pipeline.qgraph.encoding import PAIR_LIMIT, pair_sums
 from pipeline.recipe.spec import Array
 
 _BLOCK = 16
@@ -56,7 +57,7 @@ def pack(op: Conv, padded_width: int, channel_places: Array) -> Packed:
         for group in np.split(quads, op.groups)
         for first in range(0, len(group), _BLOCK)
     ]
-    large = np.abs(quads[..., ::2].astype(np.int16) + quads[..., 1::2]).max() > 128
+    large = np.abs(pair_sums(quads)).max() > PAIR_LIMIT
     return Packed(np.concatenate(blocks), starts, bool(large))
 
 
