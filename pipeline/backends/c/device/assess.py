@@ -72,6 +72,6 @@ def _failures(section: CSettings, cost: Cost, steps: list[dict[str, Any]]) -> li
         failures.append(
             f"MaxInstructions is {section.max_instructions:,}, and an inference takes {cost.instructions:,} on "
             f"{section.cpu}. The costliest layers are "
-            + ", ".join(f"{step['name']} {step['instructions']:,}" for step in costliest)
+            + ", ".join(f"{step['name']} ({step['kernel']}) {step['instructions']:,}" for step in costliest)
         )
     return failures

@@ -96,6 +96,17 @@ def test_firmware_builds_are_exact(tmp_path, program, packed_for, cpu, flags, ke
     assert kernels_if_exact(folder, cpu, tmp_path, flags) == kernels
 
 
+@pytest.mark.parametrize("cpu", KERNELS)
+def test_a_debug_build_calls_no_code_that_a_plain_model_leaves_out(tmp_path, program, cpu):
+    needs_core(program, cpu)
+    g = Graph()
+    features = g.add("Conv", g.add("Conv", g.input(1, 6, 9), g.random(8, 6, 3)), g.random(8, 1, 3), group=8)
+    g.result(g.add("Gemm", g.add("Flatten", features), g.random(3, 40), transB=1, real=True))
+    folder = export(tmp_path / "c", g.plan(), cpu=cpu)
+
+    assert kernels_if_exact(folder, cpu, tmp_path, "-O0 -Wl,--no-gc-sections") == KERNELS[cpu]
+
+
 @pytest.mark.parametrize("cpu", [Cpu.CORTEX_M0PLUS, Cpu.CORTEX_M4, Cpu.CORTEX_M55])
 def test_inputs_at_ties_and_extremes_round_as_a_division_does(tmp_path, program, cpu):
     """None of these cores divides as the reference does."""

@@ -22,9 +22,11 @@ Q_OUT_OF_LINE const int8_t *run_chunks(const q_block *block, uint8_t *work, cons
     int32_t done;
     for (done = 0; done < t->steps; done += t->chunk) {
         const int32_t steps = Q_MIN(t->chunk, t->steps - done), count = 2 * Q_STEP(layer) * pairs * steps;
-        const int packed = Q_FOUR_BITS && t->four_bits;
-        const int8_t *bytes = packed ? q_unpack((int8_t *)work + t->unpacked, weights, count) : weights;
         const uint8_t *patches = work + done * Q_PATCH_STEP(block->pixels, layer->type);
+        const int8_t *bytes = weights;
+#if Q_FOUR_BITS
+        if (t->four_bits) bytes = q_unpack((int8_t *)work + t->unpacked, weights, count);
+#endif
         q_products(layer, patches, bytes, steps, pairs, block->sums, block->pixels);
         weights += count >> t->four_bits;
         if (layer->requantize.quick) q_finish_sums(block);

@@ -54,9 +54,11 @@ const int8_t *q_unpack(int8_t *to, const int8_t *nibbles, int32_t count);
 /* A depthwise layer's weights are few, so four-bit ones are unpacked all at once. */
 Q_INLINE const int8_t *q_depthwise_weights(const q_conv_layer *layer, const q_band *band)
 {
+#if Q_FOUR_BITS
     const q_tiling *t = layer->tiling;
-    if (!Q_FOUR_BITS || !t->four_bits) return layer->weights;
-    return q_unpack((int8_t *)band->work + t->unpacked, layer->weights, 2 * t->group_weight_bytes);
+    if (t->four_bits) return q_unpack((int8_t *)band->work + t->unpacked, layer->weights, 2 * t->group_weight_bytes);
+#endif
+    return (void)band, layer->weights;
 }
 #endif
 
