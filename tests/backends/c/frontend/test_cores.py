@@ -30,12 +30,12 @@ int main(void) {
 INT16 = Encoding("int16", 2**-8, 0)
 
 
-def on_both(program, folder, cpu, name, **options):
+def on_both(program, folder, cpu, name, level="-O2", **options):
     needs_core(program, cpu)
     exported = export(CASES[name][0], **CASES[name][1], **options)
     entry = ("int16_t", "t_frontend_run_quantized") if exported.quantizes else ("float", "t_frontend_run")
     (folder / "main.c").write_text(MAIN % (", ".join(map(str, (sound(CLIP - 5) * 32768).astype(int))), *entry))
-    sources, emulator = [folder / "main.c", write(exported, folder)], Emulator(CORES[cpu], folder, ("-O2", *STRICT))
+    sources, emulator = [folder / "main.c", write(exported, folder)], Emulator(CORES[cpu], folder, (level, *STRICT))
     subprocess.run([program("gcc"), *STRICT, "-ffp-contract=off", *sources, "-lm", "-o", folder / "main"], check=True)
     here = subprocess.check_output([folder / "main"], text=True).split()[1]
     there = emulator.run(emulator.compile(sources), folder)["features"][0]
@@ -59,6 +59,12 @@ def test_float_features_are_the_same_with_and_without_helium(program, tmp_path, 
     np.testing.assert_array_equal(there, here)
     code = subprocess.check_output([program("arm-none-eabi-objdump"), "-d", tmp_path / "t_frontend.o"], text=True)
     assert ("vmul.f32\tq" in code) == (cpu is Cpu.CORTEX_M55)
+
+
+@pytest.mark.parametrize("cpu", [Cpu.CORTEX_M4, Cpu.CORTEX_M55])
+def test_a_build_for_size_gives_the_same_features(program, tmp_path, cpu):
+    _, here, there = on_both(program, tmp_path, cpu, "kws", "-Os")
+    np.testing.assert_array_equal(there, here)
 
 
 @pytest.mark.parametrize("cpu", [Cpu.CORTEX_M0PLUS, Cpu.CORTEX_M3, Cpu.RISCV32])
