@@ -29,7 +29,10 @@ def recording_mismatch(provided: Provided, index: int, piece: Piece, name: str) 
     signal = provided.sources[index].spec
     fix = _changes(provided, signal, piece, frame, framing) if signal.layout else ""
     if not fix and isinstance(signal, Features):
-        fix = f"the steps give {signal.width} values a frame: check their Bands, Coefficients or FftLength"
+        fix = (
+            f"the steps give {signal.width} values a frame: check their Bands, Coefficients or FftLength, "
+            "or join several frames with StackFramesTransformation"
+        )
     fix = fix or "add the steps that make the model's features, or check FrameAxis"
     return piece.node.problem("Input", message, notes=notes, fix=fix)
 

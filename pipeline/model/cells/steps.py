@@ -19,6 +19,7 @@ from pipeline.support.errors import SectionError
 
 _log = logging.getLogger(__name__)
 
+_CHECK_STEPS = "check FftLength, Bands, Frames and ComplexLayout in the steps before this cell"
 _FRAMING_KEYS = ("FrameLength", "Hop", "Context", "FrameAxis")
 
 
@@ -87,8 +88,11 @@ def _fix(signal: Spec, wanted: Shape, framing: Framing | None) -> str:
         for axis in range(1, len(wanted)) if framing else ():
             if _fitted(signal, wanted, Framing(axis=axis)):
                 return f"write FrameAxis={axis}"
+        width, size = signal.width, wanted[-1] if wanted else None
+        if framing and framing.stacked and channels == 1 and width and size and size > width and not size % width:
+            return f"if it takes {size // width} frames at once, add a StackFramesTransformation; else {_CHECK_STEPS}"
     if not framing and arrange(replace(signal, shape=(columns, rows, channels)), wanted, None):
         return "rows and columns are swapped: switch TimeAxis in the step that cuts the frames"
     if not framing and None in signal.shape and None not in wanted:
         return "? varies from file to file: add a FixLengthTransformation, or run the model along it with FrameAxis"
-    return "check FftLength, Bands and ComplexLayout in the steps before this cell"
+    return _CHECK_STEPS

@@ -98,7 +98,10 @@ class ComplexKeys(Transformation):
         origin = spec.origin if isinstance(spec, Features) else None
         fix = "start from an STFTTransformation"
         if origin and origin.fft_length:
-            fix = f"that takes {origin.bins} x 2 values a frame; if this is a mask, ApplyMaskTransformation uses it"
+            fix = (
+                f"that takes {origin.bins} x 2 values a frame: apply a mask to the STFT step itself with "
+                "ApplyMaskTransformation, or give magnitudes their phase with PolarTransformation"
+            )
         raise SizeError("Input", f"this step takes a complex spectrum, but its input is {spec}", fix=fix)
 
     def per_bin(self, spec: Spec) -> Features:
