@@ -68,10 +68,14 @@ class Site:
     parts: tuple[Part, ...] = (Part(""),)
     frame_seconds: float | None = None
     """The time from one frame's tensor to the next, where the recipe shows it."""
+    overhang: tuple[float, float] = (0, 0)
+    """For features: the seconds from the start of a frame's hop to the frame's own start, and from end to end."""
     seconds: float | None = None
     """The length of the waveform behind the tensor, where all have the same."""
     follows_files: bool = False
     """Whether the samples are audio files, and nothing on the way here crops or pads them."""
+    shifted_by: str = ""
+    """The section of a step that moves samples in time, so that they no longer lie where they do in the files."""
     others: Mapping[str, "Site"] = field(default_factory=dict)
     """The further tensors that the Target reads, by the key that names each."""
     placement: Callable[[Any], Placement | None] = _nowhere

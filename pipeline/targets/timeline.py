@@ -39,6 +39,16 @@ class Clocked(Target):
             return self.frame_seconds or site.frame_seconds
         return site.framing.hop / site.sample_rate
 
+    def times(self, site: Site, count: int, within: float) -> Array:
+        """For each score, the second at which its frame is `within` of the way through: 0.5 is the middle."""
+        framing, (start, end) = site.framing, site.overhang
+        hops = framing.length / framing.hop if framing and self._one_a_frame(site) else 1
+        return (np.arange(count) + within * hops) * (self.period(site) or 1.0) + start + within * (end - start)
+
+    def _one_a_frame(self, site: Site) -> bool:
+        """Whether an inference gives one decision, and not a series of them."""
+        raise NotImplementedError
+
     def _files(self) -> PairedFiles:
         assert self.annotations
         return PairedFiles("Annotations", self.annotations, EXTENSIONS, may_be_shared=True)
@@ -49,6 +59,10 @@ class Clocked(Target):
         return sorted(known), errors
 
     def _clock_errors(self, site: Site) -> list[SectionError]:
+        if self.annotations and site.shifted_by:
+            problem = f"[{site.shifted_by}] moves the sound in time, so the annotations would not line up with it"
+            fix = "remove that step; for one length, use FixLengthTransformation with Align=Start"
+            return [SectionError("Annotations", problem, fix=fix)]
         problem = "the time between scores is unknown: it is worked out only where audio is streamed"
         fix = "set FrameSeconds: for features 10 ms apart, of which the model takes two at a time, it is 0.02"
         return [SectionError("FrameSeconds", problem, fix=fix)] if self.period(site) is None else []
@@ -94,12 +108,6 @@ class Timeline(Clocked):
             raise ModelError(f"[{site.section}] Index={self.index} is beyond the {tensor.shape[-1]} scores")
         return tensor[..., self.index].astype(np.float64).ravel()
 
-    def times(self, site: Site, count: int, within: float) -> Array:
-        """For each score, the second at which its frame is `within` of the way through: 0.5 is the middle."""
-        framing, one_a_frame = site.framing, self.index is not None or site.spec.shape[-1:] in ((), (1,))
-        hops = framing.length / framing.hop if framing and one_a_frame else 1
-        return (np.arange(count) + within * hops) * (self.period(site) or 1.0)
-
     def events(self, site: Site, item: Item, count: int) -> list[Event]:
         """What should be detected in a recording of `count` scores."""
         wanted = {plain(label) for label in self.positive}
@@ -107,6 +115,9 @@ class Timeline(Clocked):
             return [Event(0, math.inf)] if item.label >= 0 and plain(site.labels[item.label]) in wanted else []
         events = self.annotated(item, self.times(site, count, within=1).max(initial=0))
         return [event for event in events if not wanted or plain(event.label) in wanted]
+
+    def _one_a_frame(self, site: Site) -> bool:
+        return self.index is not None or site.spec.shape[-1:] in ((), (1,))
 
     def _needs_clock(self) -> bool:
         return self.annotations is not None

@@ -78,12 +78,11 @@ class MultiLabel(Clocked):
 
     def truth(self, site: Site, item: Item, frames: int, labels: int) -> Array:
         truth, indices = np.zeros((frames, labels), bool), {name: at for at, name in enumerate(self.names(labels))}
-        period = math.inf if self.is_one_clip(site) else self.period(site) or 1.0
-        middles = (np.arange(frames) + 0.5) * period
-        for event in self.annotated(item, frames * period):
+        whole, middles = self.is_one_clip(site), self.times(site, frames, within=0.5)
+        for event in self.annotated(item, math.inf if whole else self.times(site, frames, within=1).max(initial=0)):
             if plain(event.label) not in indices:
                 raise ModelError(f"no output stands for the annotated {event.label!r}", fix="set Labels or FirstLabel")
-            inside = (middles >= event.start) & (middles < event.end) | (period == math.inf)
+            inside = (middles >= event.start) & (middles < event.end) | whole
             truth[inside, indices[plain(event.label)]] = True
         return truth
 
@@ -92,6 +91,9 @@ class MultiLabel(Clocked):
         period = super().period(site)
         each = math.prod(site.spec.shape[axis] or 0 for axis in self._long_axes(site))
         return period if self.frame_seconds else period / each if period and each else None
+
+    def _one_a_frame(self, site: Site) -> bool:
+        return not self._long_axes(site)
 
     def _long_axes(self, site: Site) -> list[int]:
         shape = site.spec.shape
@@ -108,7 +110,7 @@ class MultiLabel(Clocked):
             return [SizeError("", problem, fix="put the Target on a tensor of (frames, labels), or set LabelAxis")]
         if self.labels and shape[self.label_axis] not in (None, len(self.labels)):
             problem = f"Labels names {len(self.labels)}, but {site.described} has {shape[self.label_axis]}"
-            return [SizeError("Labels", problem, fix="name each output, or set LabelAxis")]
+            return [SizeError("Labels", problem, fix="name each output, with spaces between, or set LabelAxis")]
         return []
 
 

@@ -90,6 +90,104 @@ def test_f1_counts_each_label_in_each_frame(tmp_path):
     assert "no output stands for the annotated 'car'" in str(error)
 
 
+EVENTS = """
+[database]
+Type=DIR_Database
+DataPath=events
+Learn=0
+Validation=0
+
+[sp]
+
+[frames]
+Input=sp
+Type=FrameTransformation
+FrameLength=7
+Hop=1
+
+[net]
+Input=frames
+Type=ONNX
+File=model.onnx
+StackedFrames=1
+
+[net.Target]
+Type=TargetMultiLabel
+Annotations=times
+Labels=on
+
+[net.Target-detector]
+Type=TargetDetector
+Annotations=times
+"""
+
+
+@pytest.fixture
+def events(desk):
+    """The model passes on the middle sample of seven, so it is exactly right about the middle of its frame."""
+    import soundfile
+
+    for folder in ("events", "times"):
+        (desk.folder / folder).mkdir()
+    soundfile.write("events/a.wav", np.repeat([0, 0.9, 0], 16), 8000)
+    Path("times/a.txt").write_text("0.002 0.004 on\n")
+    desk.save(parse_model("g (float[1,7] x) => (float[1,1] y) { y = MatMul(x, w) }", w=np.eye(7, dtype="f")[:, 3:4]))
+    desk.write(EVENTS)
+    return desk
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [],
+        [("Hop=1", "Hop=1\nCausal=1")],
+        [
+            ("[frames]\nInput=sp\nType=FrameTransformation\nFrameLength=7\nHop=1", ""),
+            ("Input=frames", "Input=sp"),
+            ("StackedFrames=1", "FrameLength=7\nHop=1"),
+        ],
+    ],
+    ids=["inside", "causal", "cut by the cell"],
+)
+def test_annotations_are_read_at_the_middle_of_each_frame(events, edits):
+    for edit in edits:
+        events.edit(*edit)
+    outcome = events.quantini("run", "r.ini", "--out", "out", "--jobs", "1")
+    assert outcome.status == 0, outcome.err
+    results = json.loads(Path("out/metrics.json").read_text())["exports"]["onnx"]["targets"]
+    assert (results["net.Target"]["float"]["f1"], results["net.Target-detector"]["float"]["accuracy"]) == (100, 100)
+
+
+@pytest.mark.parametrize(
+    ("step", "shifts"),
+    [
+        ("TrimSilenceTransformation", True),
+        ("FixLengthTransformation\nLength=64\nAlign=Center", True),
+        ("PadCropTransformation\nWidth=64\nHeight=1", True),
+        ("FixLengthTransformation\nLength=48\nAlign=Center", False),
+        ("FixLengthTransformation\nLength=64", False),
+    ],
+)
+def test_annotations_are_refused_behind_a_step_that_moves_the_sound(events, step, shifts):
+    events.edit("[sp]", f"[sp]\n[sp.Transformation-cut]\nType={step}")
+    if shifts:
+        assert all("[sp.Transformation-cut] moves the sound" in each.message for each in events.problems())
+    else:
+        assert events.check()
+
+
+def test_a_model_of_several_frames_is_pointed_to_stacking(machines):
+    machines.edit("FrameLength=4", "FrameLength=2")
+    assert "StackFramesTransformation" in machines.problem().fix
+    machines.edit("Input=sp", "Input=frames")
+    machines.edit("[sp.Transformation-frames]", "[frames]\nInput=sp")
+    assert "2 frames at once, add a StackFramesTransformation" in machines.problem().fix
+    machines.edit(
+        "[net]\nInput=frames", "[stack]\nInput=frames\nType=StackFramesTransformation\nFrames=2\n[net]\nInput=stack"
+    )
+    assert machines.check()
+
+
 def test_one_vector_a_clip_is_held_to_any_event_in_it(tmp_path):
     (tmp_path / "a.txt").write_text("7 8 22\n")
     item = Item("a", path=Path("/clips/a.wav"))
