@@ -35,6 +35,7 @@ from pipeline.targets.figures import Figure, figures
 
 _CANDIDATES = {Kind.IMAGE: image_candidates, Kind.MATRIX: matrix_candidates}
 _TRIAL_IMAGES = 16
+_POOR_PERCENT = 10
 _MOST_FILES_FOR_TRIALS = 20_000
 _MOST_CALIBRATION = 1000
 _PLAIN_NAME = re.compile(r"[\w/:.-]+")
@@ -52,7 +53,7 @@ def draft_recipe(model_path: Path, data_path: Path) -> Draft:
     model, _ = load_model(model_path)
     inputs, outputs = declared(model.graph.input), declared(model.graph.output)
     finder = recognize(model)
-    database = database_section(data_path, finder.type if finder else "")
+    database = database_section(data_path, finder)
     with silenced("pipeline"):  # Notices on drafts that are thrown away would only confuse.
         dataset = _collect(database, inputs)
         has_truth = dataset.entries[0].truth is not None
@@ -187,4 +188,6 @@ def _best_finder(candidates: list[Candidate], scores: list[Figure | None]) -> tu
     chosen, label, value = next(each for each in tried if each[2] > best - MARGIN)
     note = f"With these steps ({chosen.name}), the float model's {label} on calibration images is {value:.0f}%."
     others = [f"{candidate.name}: {score:.0f}%" for candidate, _, score in tried if candidate is not chosen]
-    return chosen, [comment(note + f" Also tried: {'; '.join(others)}." * bool(others))]
+    note += f" Also tried: {'; '.join(others)}." * bool(others)
+    doubt = " That is poor: the resizing, the Target's keys or the order of the classes are probably wrong."
+    return chosen, [comment(note + doubt * (value < _POOR_PERCENT))]

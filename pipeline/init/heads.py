@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from pipeline.init.text import guess
+from pipeline.init.text import guess, to_fill
 from pipeline.model.signature import declared
+from pipeline.recipe.sections.fields import GAP
 from pipeline.recipe.spec import Array, Shape
 from pipeline.runtime.session import Session
 from pipeline.support.errors import ModelError
-from pipeline.targets.vision.heads import CENTRED, CORNERS, YOLO, usual_columns
+from pipeline.targets.vision.heads import CENTRED, CORNERS, LISTED, YOLO, YOLO_OBJECTNESS, usual_columns
 
 _TRIAL_SIDE = 256
 _MOST_MASK_CLASSES = 256
@@ -26,7 +27,7 @@ class Finder:
     lines: tuple[str, ...] = ()
     letterboxed: bool = False
     sure: bool = True
-    """False for a map that could as well be an image, a depth or features."""
+    """False for a map that could as well be an image, a depth or features, and for a table that need not be boxes."""
     size: tuple[int, int] | None = None
     """The rows and columns that the model's metadata says it was exported for."""
 
@@ -44,7 +45,7 @@ def recognize(model: onnx.ModelProto) -> Finder | None:
     except ModelError:
         return None
     sides = tuple(size for i, size in enumerate(shape) if i not in (0, axis))
-    finder = _separate(outputs) or _joined(outputs) or _mask(outputs, sides)
+    finder = _separate(outputs) or _joined(outputs) or _mask(outputs, sides) or _table(outputs)
     stated = next((each.value for each in model.metadata_props if each.key == "imgsz"), "")  # Ultralytics'.
     size = re.fullmatch(r"\[([1-9]\d{1,3}), ([1-9]\d{1,3})\]", stated)
     return replace(finder, size=(int(size[1]), int(size[2]))) if finder and size else finder
@@ -122,3 +123,13 @@ def _mask(outputs: Mapping[str, Array], sides: tuple[int, ...]) -> Finder | None
             sure = tensor.dtype.kind in "iu" or classes not in (1, 3)
             return Finder("TargetMask", name, (guess("the output gives each pixel a class."),), sure=sure)
     return None
+
+
+def _table(outputs: Mapping[str, Array]) -> Finder | None:
+    """Only data with boxes shows this to be a detector's, and nothing shows what its columns are."""
+    name, tensor = next(iter(outputs.items()))
+    if tensor.ndim not in (2, 3) or len(_long(tensor)) != 2 or min(tensor.shape[-2:]) <= len(CORNERS):
+        return None
+    usual = ", ".join(f"`{' '.join(each)}`" for each in (YOLO, YOLO_OBJECTNESS, LISTED))
+    note = to_fill(f"what each of a box's values is. The usual ones are {usual}.")
+    return Finder("TargetBoxes", name, (note, f"Columns={GAP}"), letterboxed=True, sure=False)

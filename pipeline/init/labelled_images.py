@@ -5,6 +5,7 @@ from pathlib import Path
 from pipeline.data.databases.vision.files import is_image, is_yaml, read_yaml, stem
 from pipeline.data.databases.walk import Folder
 from pipeline.data.readers import extension
+from pipeline.init.heads import Finder
 from pipeline.init.text import guess, path_value
 from pipeline.support.table import MAX_TABLE_BYTES
 from pipeline.support.text import read_text
@@ -17,11 +18,10 @@ Recognized = tuple[str, Path, list[str]]
 """The type's first word, DataPath, and further lines."""
 
 
-def labelled_images(folders: list[Folder], finds: str) -> Recognized | None:
-    """`finds` is the Type of the Target that the model's outputs call for, if they are boxes or masks."""
+def labelled_images(folders: list[Folder], finder: Finder) -> Recognized | None:
     if not any(is_image(name) for folder in folders for name in folder.files):
         return None
-    return _coco(folders) or _yolo(folders) if finds == "TargetBoxes" else _masks(folders) if finds else None
+    return _coco(folders) or _yolo(folders, finder.sure) if finder.type == "TargetBoxes" else _masks(folders)
 
 
 def _coco(folders: list[Folder]) -> Recognized | None:
@@ -35,11 +35,13 @@ def _coco(folders: list[Folder]) -> Recognized | None:
     return None
 
 
-def _yolo(folders: list[Folder]) -> Recognized | None:
+def _yolo(folders: list[Folder], is_detector: bool) -> Recognized | None:
     root = folders[0]
     for path in (root.path / name for name in root.files if is_yaml(Path(name))):
         if {"names", "val"} <= read_yaml(path).keys():
             return "YOLO", path, []
+    if not is_detector:  # Text files could as well be the transcripts of a model that reads.
+        return None
     images = {stem(name) for folder in folders for name in folder.files if is_image(name)}
     homes = [
         folder.path for folder in folders for name in folder.files if extension(name) == "txt" and stem(name) in images

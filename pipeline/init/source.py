@@ -10,6 +10,7 @@ from pipeline.data.databases.walk import Folder, walk
 from pipeline.data.items import Kind
 from pipeline.data.readers import FORMATS, extension
 from pipeline.data.tensors.npy import npz_arrays
+from pipeline.init.heads import Finder
 from pipeline.init.labelled_images import labelled_images
 from pipeline.init.speakers import group_pattern
 from pipeline.init.text import block, comment, guess, path_value
@@ -28,11 +29,11 @@ _SHARES = (
 )
 
 
-def database_section(path: Path, finds: str = "") -> str:
+def database_section(path: Path, finder: Finder | None = None) -> str:
     if not path.exists():
         raise DataError(f"{path} does not exist", fix="name a folder of audio or images, or a file of tensors")
     if path.is_dir():
-        found = labelled_images(list(walk(path, -1)), finds) if finds else None
+        found = labelled_images(list(walk(path, -1)), finder) if finder else None
         return _section(found[0], found[1], *found[2]) if found else _folder(path)
     if extension(path.name) not in _FILES:
         fix = f"name a folder, or a file that ends in one of: {' '.join(_FILES)}"

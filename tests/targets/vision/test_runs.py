@@ -206,6 +206,28 @@ def test_init_recognizes_heads_and_labels(desk, document, model, data, lines):
     assert [line for line in lines if line not in outcome.out] == []
 
 
+def test_init_leaves_the_columns_of_an_unusual_head_open(desk, document):
+    b = Builder()
+    b.shape = (3, 64, 64)
+    pooled = b.op("AveragePool", "x", kernel_shape=[8, 4], strides=[8, 4])
+    desk.save(b.model(b.op("Reshape", pooled, np.array([1, 64, 6]), out="y")))
+
+    outcome = desk.quantini("init", "model.onnx", "set")
+
+    assert outcome.status == 2 and "Columns cannot be '???'" in outcome.err
+    assert "Type=COCO_Database" in outcome.out and "Type=TargetBoxes" in outcome.out
+
+
+def test_init_says_when_no_front_end_finds_the_labelled_boxes(desk, document):
+    desk.save(scenes.detector())
+    good = desk.quantini("init", "model.onnx", "set").out
+    for each in document["annotations"]:
+        each["bbox"] = [0, 0, 2, 2]
+    desk.write(json.dumps(document), "set/coco.json")
+
+    assert "poor:" in desk.quantini("init", "model.onnx", "set").out and "poor:" not in good
+
+
 @pytest.mark.parametrize(
     ("size", "step", "faulty"),
     [
