@@ -29,6 +29,7 @@ quantization.Effort=Full
 quantization.Profile=PerTensor
 {BUDGET} quantization.MinSqnr=60
 quantization.MaxAccuracyDrop=1
+quantization.Activations=Dynamic
 quantization.Equalize=0
 quantization.SplitInput=1
 quantization.WeightClipping=MSE
@@ -39,6 +40,9 @@ export.second.Type=SNPE
 export.second.Type=SNPE database.Private=1
 {C} export.c.Prefix=tones
 {C} export.c.Rescaling=Floating-point
+{C} export.c.FrontEnd=Fixed-point
+{C} export.c.Cpu=cortex-m4
+{C} export.c.Cpu=cortex-m4 export.c.MaxInstructions=16
 {C} export.c.MaxRam=16
 {C} export.c.MaxFlash=16
 database.RandomPartitioning=1
