@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 from pipeline.api import check
 from pipeline.engine.options import Options, Timing
 from pipeline.engine.run import run_recipe
+from pipeline.quant.calibration.ranges import ENOUGH_RECORDINGS
 from pipeline.recipe.load import load_recipe
 from pipeline.support.errors import DataError, ModelError, RecipeError
 from tests.graphs import decibels, infer
@@ -17,7 +18,7 @@ RECIPE = "[database]\nType=NPZ_Database\nDataPath=data.npz\n[sp]\n[net]\nInput=s
 SHAPES = {"w": (8, 4, 3), "v": (8, 8, 3), "m": (16, 8)}
 SIGNATURE = "(float[N,4,16] x) => (float[N,8,T] y)"
 LAYERS = "c = Conv(x, w) r = Relu(c) y = Conv(r, v)"
-SAMPLES = 16
+SAMPLES = ENOUGH_RECORDINGS  # With fewer, ranges are widened for louder data.
 
 
 def run_model(folder, signature, body, dtype=np.float32, opset=17, **settings):
@@ -161,7 +162,7 @@ def test_a_scored_sample_that_makes_the_float_model_infinite_is_named(tmp_path):
     np.savez(tmp_path / "data.npz", x=data)
     recipe = load_recipe(tmp_path / "odd.ini", {"database.Validation": 0.5, "database.RandomPartitioning": 0})
 
-    with pytest.raises(DataError, match=r"tensor y of the float model holds NaN or infinity for data.npz\[15\]"):
+    with pytest.raises(DataError, match=r"tensor y of the float model holds NaN or infinity for data.npz\[23\]"):
         run_recipe(recipe, Options(out=tmp_path / "out"))
 
 

@@ -176,11 +176,12 @@ def test_a_run_leaves_the_process_as_it_found_it(project, monkeypatch):
 
 
 def test_a_budget_out_of_reach_names_the_sections_that_limit_the_search(project):
-    project.add("MinSqnr=200\n[export.device]\nType=C\n[quantization.head]\nLayers=scores\nPrecision=Int8")
+    project.add("MinSqnr=200\nProfile=Symmetric\n[export.device]\nType=TensorRT")
+    project.add("\n[quantization.head]\nLayers=scores\nPrecision=Int8")
 
     (notice,) = (each for each in project.run().notices if "no layer was promoted" in each)
 
-    assert "[export.device] rules out float layers; [quantization.head] pins layers" in notice
+    assert "[export.device] rules out 16 bits; [quantization.head] pins layers" in notice
 
 
 @pytest.mark.parametrize(

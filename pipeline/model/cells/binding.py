@@ -22,8 +22,7 @@ class Binding:
     def tensor(self, arrays: Sequence[Array]) -> Array:
         array = arrays[self.index]
         shape = fit(array.shape, self.spec.shape, loose=True) or fit_whole(array.shape, self.spec.shape)
-        shape = shape or fit_but_for_ones(array.shape, self.spec.shape)
-        if shape is None:
+        if shape is None and (shape := fit_but_for_ones(array.shape, self.spec.shape)) is None:
             sizes = f"{format_shape(array.shape)} cannot feed input {self.name} ({self.spec})"
             raise DataError(f"a stimulus of {sizes}", fix="give every stimulus the model's size")
         tensor = array.reshape([size or 0 for size in shape]).astype(self.spec.dtype, copy=False)

@@ -7,6 +7,7 @@ import pytest
 from pipeline.backends.c.lower import lower
 from pipeline.backends.c.settings import Rescaling
 from pipeline.backends.c.vectors import make_vectors
+from pipeline.quant.calibration.ranges import ENOUGH_RECORDINGS
 from tests.backends.c.building import export
 from tests.backends.c.test_folder import classifier
 from tests.backends.c.test_runner import network_of, plan_for
@@ -30,7 +31,7 @@ def test_the_vectors_stay_in_range_and_move_the_outputs(opening, low, high):
     text = f"g (float[1,64] x) => (float[1,32] y) {{ a = {opening} \n y = MatMul(a, w) }}"
     model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]>' + text)
     model.graph.initializer.append(onnx.numpy_helper.from_array(random.normal(size=(64, 32)).astype("f4"), "w"))
-    samples = [{"x": random.uniform(low, high, (1, 64)).astype("f4")} for _ in range(16)]
+    samples = [{"x": random.uniform(low, high, (1, 64)).astype("f4")} for _ in range(ENOUGH_RECORDINGS)]
     program = lower(plan_for(network_of(model, samples[0]), samples), Rescaling.FIXED_POINT)
 
     inputs, outputs = (np.frombuffer(each, "<f4").reshape(4, -1) for each in make_vectors(program))
