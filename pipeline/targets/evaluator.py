@@ -56,7 +56,11 @@ class BudgetEvaluator(Generic[ItemT]):
         judged, every = self._among(held_back)[:_MOST_JUDGED], range(len(self.items))
         if len(judged) < _FEWEST_JUDGED <= len(every):  # A channel's mean needs more than a handful.
             judged = list(dict.fromkeys([*judged, *every]))[:_FEWEST_JUDGED]
-        (scores,) = self._scores(model, replace(self.metrics, targets=steering), judged)
+        metrics = replace(self.metrics, targets=steering)
+        (scores,) = self._scores(model, metrics, judged)
+        # A lone sample has no spread about its mean, so with scarce data the fitted ones must help to judge.
+        if len(every) < _FEWEST_JUDGED and not all(each["parts"] for each in scores["outputs"].values()):
+            (scores,) = self._scores(model, metrics, every)
         outputs = (each for each in scores["outputs"].values() if not (each["integer"] or each["never_fires"]))
         results = ((each.target, scores["targets"].get(each.site.section)) for each in steering)
         found = [*(each["worst_sqnr_db"] for each in outputs), *(t.like_sqnr(each) for t, each in results if each)]

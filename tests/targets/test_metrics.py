@@ -85,3 +85,17 @@ def test_the_evaluator_gives_the_least_margin_and_keeps_only_what_fits(monkeypat
     evaluate = evaluator.BudgetEvaluator(metrics, [Item()] * 4, load, Gain(1), Gain, jobs=2)
     assert [evaluate.margin(1.1, ()), evaluate.margin(1.01, ())] == pytest.approx([-10, 10])
     assert len(loaded) == loads
+
+
+def test_scarce_data_is_still_judged_about_its_mean():
+    class Offset:
+        def __init__(self, gain):
+            self.gain = gain
+
+        def run(self, samples):
+            return [{"y": 300 + self.gain * each["x"]} for each in samples]
+
+    samples = list(np.random.default_rng(0).normal(size=(10, 1, 1)))
+    evaluate = evaluator.BudgetEvaluator(Metrics(["y"]), samples, lambda x: {"x": x}, Offset(1), Offset)
+
+    assert evaluate.sqnr(0, held_back={3}) < 3
