@@ -23,7 +23,9 @@ def opened(monkeypatch):
             super().__init__(model, options, ["CPUExecutionProvider"], **more)
             self.asked = providers
             proto = onnx.load(model) if isinstance(model, str) else onnx.load_from_string(model)
-            sessions.append((providers, {node.op_type for node in proto.graph.node}))
+            # The count of fused layers runs nothing, and whether a profile is taken depends on the timing.
+            if not options.optimized_model_filepath and not options.enable_profiling:
+                sessions.append((providers, {node.op_type for node in proto.graph.node}))
 
         def get_providers(self):
             return [name for name, _ in self.asked]
