@@ -11,7 +11,7 @@ demo: .venv/.product
 	$(BIN)/quantini run configs/sound1d.ini
 
 test: .venv/.development
-	$(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/.development
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ from pipeline.recipe.spec import Spec
 
 SAMPLES = 5 * RATE // 2
 BANDS, HIDDEN = 32, 64
-SHIPPED = 16
+SHIPPED = 8
 UTTERANCES, CLIPS, STEPS, BATCH = 480, 1200, 700, 32
 
 # The very steps of denoiser.ini.

@@ -19,8 +19,8 @@ def test_the_examples_denoiser_goes_from_recordings_to_c_and_can_be_exported_aga
     assert all(exports[name]["targets"]["speech.Target"]["export"]["si_sdr_gain_db"] > 8 for name in ("onnx", "c"))
 
     subprocess.run([make, "-C", "runs/denoiser/c", "model_run"], check=True, capture_output=True)
-    subprocess.run(["runs/denoiser/c/model_run", "--wav", "speech/noisy/15_steph.wav", "denoised.wav"], check=True)
-    files = "speech/clean/15_steph.flac", "speech/noisy/15_steph.wav", "denoised.wav"
+    subprocess.run(["runs/denoiser/c/model_run", "--wav", "speech/noisy/07_steph.wav", "denoised.wav"], check=True)
+    files = "speech/clean/07_steph.flac", "speech/noisy/07_steph.wav", "denoised.wav"
     clean, noisy, denoised = (soundfile.read(file)[0] for file in files)
     assert si_sdr(clean, denoised) > si_sdr(clean, noisy) + 3
 
