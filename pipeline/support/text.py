@@ -1,5 +1,6 @@
 """Reads text as editors and spreadsheets really save it."""
 
+import unicodedata
 from pathlib import Path
 
 import chardet
@@ -27,3 +28,8 @@ def read_text(path: Path, limit: int) -> str:
     if "\0" in text:
         raise DataError(f"{path} is not text: it holds NUL bytes", fix="save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def plain_path(name: str) -> str:
+    """A file's name from a list or a table, in one spelling whichever system wrote it."""
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from pipeline.data.survey import some
 from pipeline.recipe.sections.registry import keys
 from pipeline.support.errors import SectionError
 from pipeline.support.table import MAX_TABLE_BYTES
-from pipeline.support.text import read_text
+from pipeline.support.text import plain_path, read_text
 
 log = logging.getLogger(__name__)
 
@@ -60,28 +59,24 @@ class ListedDatabase(Database):
         return path
 
     def _listed(self, entries: Sequence[Entry]) -> list[Entry]:
-        present = {_canonical(entry.name) for entry in entries}
+        present = {plain_path(entry.name) for entry in entries}
         validation = _read_list(self._found(self.validation_list), "ValidationList", present)
         test = _read_list(self._found(self.test_list), "TestList", present)
         if both := sorted(validation & test):
             raise SectionError("TestList", f"both lists name {some(both)}", fix="keep each file in one list")
         splits = dict.fromkeys(validation, Split.VALIDATION) | dict.fromkeys(test, Split.TEST)
         rest = None if self.learn or self.validation or self.test is not None else Split.LEARN
-        return [replace(entry, split=splits.get(_canonical(entry.name), entry.split or rest)) for entry in entries]
+        return [replace(entry, split=splits.get(plain_path(entry.name), entry.split or rest)) for entry in entries]
 
 
 def _read_list(path: Path | None, key: str, present: set[str]) -> set[str]:
     if path is None:
         return set()
     require(path, key, folder=False)
-    names = {_canonical(line.strip().strip('"')) for line in read_text(path, MAX_TABLE_BYTES).split("\n")} - {""}
+    names = {plain_path(line.strip().strip('"')) for line in read_text(path, MAX_TABLE_BYTES).split("\n")} - {""}
     if not names & present:
         fix = f"list paths as they are below DataPath, such as {min(present)}"
         raise SectionError(key, f"{path} names none of the database's files", fix=fix)
     if missing := sorted(names - present):
         log.warning("%s names files that are not in the database: %s", path, some(missing))
     return names
-
-
-def _canonical(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")

@@ -1,7 +1,6 @@
 """A number for each file, from a table: a listening test's mean scores, for instance."""
 
 import math
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -9,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from pipeline.data.readers import FORMATS, extension
 from pipeline.support.errors import DataError
 from pipeline.support.table import Row, Table, plain_name, read_table
+from pipeline.support.text import plain_path
 from pipeline.targets.base import Item
 from pipeline.targets.truth.annotations import FILE_COLUMNS
 
@@ -22,7 +22,7 @@ class Ratings:
     """And then by the name as it is written."""
 
     def of(self, item: Item) -> float:
-        whole = _normal(item.path.as_posix() if item.path else item.name)
+        whole = plain_path(item.path.as_posix() if item.path else item.name)
         named = self.by_stem.get(_stem(whole), {})
         if len(named) > 1:
             named = {name: value for name, value in named.items() if f"/{whole}".endswith(f"/{name}")}
@@ -40,7 +40,7 @@ def read_ratings(path: Path, column: str) -> Ratings:
         if table.header and len(row.cells) > table.header.width:
             message = f"{path}:{row.line} has {len(row.cells)} columns, but fewer are named"
             raise DataError(message, fix="write decimals with a point, and quote a value that holds the separator")
-        name, number = _normal(row.cell(file)), _number(row, value, path)
+        name, number = plain_path(row.cell(file)), _number(row, value, path)
         if by_stem.setdefault(_stem(name), {}).setdefault(name, number) != number:
             raise DataError(f"{path}:{row.line} gives {name} a second value", fix="keep one line a file, with the mean")
     return Ratings(path, by_stem)
@@ -77,10 +77,6 @@ def _number(row: Row, column: int, path: Path) -> float:
         fix = "write a file's name and its value on each line, under a first line such as: filename,score"
         raise DataError(f"{path}:{row.line}: {row.cell(column)[:80]!r} is not a number", fix=fix)
     return value
-
-
-def _normal(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
 
 def _stem(name: str) -> str:
