@@ -45,6 +45,8 @@ def assemble(
     _split_inputs(calibrated, model, activations, means)
     editor, layers = Editor(model), {}
     schemes: dict[str, Scheme] = {}
+    # A fit would trade a spectrum's faint values for its loud ones, and could make a power negative.
+    unfitted = calibrated.shared | calibrated.strategy.front_end
     for node in filter(weight_inputs, model.graph.all_nodes()):
         key = node_key(node)
         # A subgraph computes in float, whatever it reads.
@@ -54,8 +56,8 @@ def assemble(
             source, scheme = source if mode is Mode.STATIC else None, _scheme(calibrated, node, mode, source)
             layer = reuse and _reused(editor, node, source, reuse)
             layers[key] = replace(layer or _nearest(node, source, scheme, means.get(key)), mode=mode)
-            # A fit would trade a spectrum's faint values for its loud ones, and could make a power negative.
-            schemes |= {} if key in calibrated.shared | calibrated.strategy.front_end else {key: scheme}
+            if key not in unfitted:
+                schemes[key] = scheme
     if refit_on is not None:
         layers = refit_layers(model, activations, layers, schemes, refit_on, compensate=compensate)
     _keep_biases_apart(editor, calibrated.strategy.backend, activations, layers)

@@ -4,7 +4,7 @@ Two copies of the live activations, float and integers, advance one layer at a t
 whatever the depth.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -119,23 +119,28 @@ class _Refit:
         for _ in self.chunks.map(lambda index: stream.write(session.call(stream.read(stage.inputs, index)), index)):
             pass
 
-    def _round_recurrent(self, stage: _Stage, node: ir.Node) -> None:
-        key, exposed = node_key(node), dict.fromkeys([*stage.outputs, watched(node)[2]])
-        session = self.chunks.open(qdq_model(extract(self.model, stage.nodes, exposed), {}, {}))
+    def _float_step(self, stage: _Stage, exposed: ir.Value) -> Callable[[int], Tensors]:
+        """A function that advances the float copy for one chunk, and gives the stage's tensors, with `exposed`."""
+        outputs = dict.fromkeys([*stage.outputs, exposed])
+        session = self.chunks.open(qdq_model(extract(self.model, stage.nodes, outputs), {}, {}))
 
-        def gather(index: int) -> dict[int, Array]:
+        def step(index: int) -> Tensors:
             feeds = self.exact.read(stage.inputs, index)
             results = session.call(feeds)
             self.exact.write({name: values for name, values in results.items() if name in stage.live}, index)
-            return vectors_in(node, feeds | results)
+            return feeds | results
 
-        self.layers[key] = rounded_by_use(node, self.layers[key], self.schemes[key], self.chunks.map(gather))
+        return step
+
+    def _round_recurrent(self, stage: _Stage, node: ir.Node) -> None:
+        key, step = node_key(node), self._float_step(stage, watched(node)[2])
+        seen = self.chunks.map(lambda index: vectors_in(node, step(index)))
+        self.layers[key] = rounded_by_use(node, self.layers[key], self.schemes[key], seen)
 
     def _fit(self, stage: _Stage, layer: Linear) -> None:
         """Advance the float copy, and on the way gather what the layer should make of the quantized one."""
         key, source = node_key(layer.node), name_of(layer.source)
-        exposed = dict.fromkeys([*stage.outputs, layer.node.outputs[0]])
-        session = self.chunks.open(qdq_model(extract(self.model, stage.nodes, exposed), {}, {}))
+        step = self._float_step(stage, layer.node.outputs[0])
         encoding = self.activations.get(source) if self.layers[key].mode is Mode.STATIC else None
         matrix, bias = layer.matrix(), layer.bias
         groups, _, width = matrix.shape
@@ -143,8 +148,7 @@ class _Refit:
         wanted = max(_GATHERED_VALUES // (groups * width), 3 * width // blocks.count, 2048) // len(self.chunks) + 1
 
         def gather(index: int) -> Piece | None:
-            results = session.call(self.exact.read(stage.inputs, index))
-            self.exact.write({name: values for name, values in results.items() if name in stage.live}, index)
+            exact = step(index)[key]
             values = self.rounded.read([source], index)[source]
             if encoding and layer.source.producer() is None:
                 values = encoding.dequantize(encoding.quantize(values))
@@ -152,7 +156,7 @@ class _Refit:
             if chosen.size == 0:
                 return None
             vectors = layer.columns(values, chosen)
-            errors = layer.results_at(results[key], chosen) - matrix @ vectors - bias.reshape(groups, -1, 1)
+            errors = layer.results_at(exact, chosen) - matrix @ vectors - bias.reshape(groups, -1, 1)
             return Piece(self.chunks.is_held_back(index), *blocks.samples(vectors, errors))
 
         moments, held_back = sum_moments(filter(None, self.chunks.map(gather)), self.chunks.jobs)
